@@ -7,8 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from fastapi import FastAPI
-
 from gitsync.config.forge import has_credentials, locate_forge
 from gitsync.config.load import Loaded
 from gitsync.config.schema import Stack, TokenSettings
@@ -25,7 +23,6 @@ from gitsync.model.provider import Context
 from gitsync.render.expressions import Expressions
 from gitsync.render.renderer import Renderer
 from gitsync.rules.rulebook import Rulebook
-from gitsync.server.app import create_app
 from gitsync.source.bases import RemoteBases
 from gitsync.source.folder import folder_snapshot
 from gitsync.source.log import Log
@@ -35,6 +32,8 @@ from gitsync.store.shelf import DatabaseShelf
 from gitsync.system.state_folder import StateFolder
 
 if TYPE_CHECKING:
+    from fastapi import FastAPI
+
     from gitsync.replicas.replica import Replica
     from gitsync.review.desk import Desk
 
@@ -53,7 +52,9 @@ class Agent:
     insight: Insight
     replica: "Replica | None" = None
 
-    def app(self, *, in_process: bool) -> FastAPI:
+    def app(self, *, in_process: bool) -> "FastAPI":
+        from gitsync.server.app import create_app
+
         name = _user() if in_process else "operator"
         own = TokenSettings(name=name, token=Secret(text=self.token), role="operator")
         tokens = [own, *self.engine.config.tokens]

@@ -9,12 +9,14 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
+from functools import partial
 
 import structlog
 
 from gitsync.agent import Agent, opened
 from gitsync.config.load import Loaded, load_config
 from gitsync.config.secret_files import SecretFiles
+from gitsync.engine.engine import Engine
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.server.serving import serving
 from gitsync.server.switch import Switch
@@ -62,12 +64,16 @@ class _Service:
         self._life, self._announcement = AsyncExitStack(), contextlib.ExitStack()
 
     async def open(self, loaded: Loaded) -> None:
-        for token in loaded.config.tokens if loaded is not self._loaded or not self.url else ():
+        """With settings that are new, and so not yet known to work."""
+        for token in loaded.config.tokens:
             token.token.reveal()  # Better now than at the first request that it should let in.
+        await self._start_agent(loaded)
+
+    async def _start_agent(self, loaded: Loaded) -> None:
         self._agent = await self._life.enter_async_context(opened(loaded, writes=True, serves=True))
         self._secret_files.problems()
         self._said.clear()
-        self.switch.turn_on(self._agent.app(in_process=False))
+        self.switch.turn_on(partial(self._agent.app, in_process=False))
 
     def announce(self) -> None:
         folder = StateFolder(self._loaded.config.state)
@@ -79,6 +85,12 @@ class _Service:
         await self._agent.engine.follow()
         for desk in self._agent.desks.values():
             desk.follow()
+        self._agent.engine.spawn(self._prepare_for_requests(self._agent.engine))
+
+    async def _prepare_for_requests(self, engine: Engine) -> None:
+        """So that a first webhook need not wait for it."""
+        await engine.board.until(lambda: engine.worker.queue.is_empty)
+        self.switch.app()
 
     async def halt(self) -> None:
         """Ends the writing, and then the requests that were waiting for it."""
@@ -113,7 +125,7 @@ class _Service:
         if newer := await self._newer_config():
             await self._reload(*newer)
         if self._agent is None:
-            await self.open(self._loaded)
+            await self._start_agent(self._loaded)
             await self.follow()
         await self._say("gitsync.yaml", self._config_problem)
         await self._say("secret files", " ".join(self._secret_files.problems()) or None)

@@ -2,20 +2,25 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
 from gitsync.cli.client import start_logs
-from gitsync.config.load import load_config
-from gitsync.service import running
 from gitsync.system.state_folder import config_digest
 
 
 def run_agent(config: Path, *, json_logs: bool) -> None:
     start_logs("info", as_json=json_logs)
+    gc.disable()  # What is imported stays for good, so no collection need ever scan it.
+    from gitsync.config.load import load_config
+    from gitsync.service import running
+
     digest, loaded = config_digest(config), load_config(config)
+    gc.freeze()
+    gc.enable()
 
     async def serve() -> None:
         async with running(loaded, digest):

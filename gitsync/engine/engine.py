@@ -116,14 +116,14 @@ class Engine:
             lambda: {wanted.stack.name for wanted in ours if not renders.is_unchanged(wanted)}
         )
         bulk = self._bulk[repository] = self._bulk_among(changed, self._bulk.get(repository, set()))
-        for name in sorted(changed):
-            queue.add(name, Cue.of(Trigger.COMMIT, urgent=name not in bulk))
+        for name in (urgent := sorted(changed - bulk)):
+            queue.add(name, Cue.of(Trigger.COMMIT, urgent=True))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_HEAD_START_SECONDS):
-                await self.board.until(lambda: all(map(queue.is_idle, changed)))
-        for wanted in ours:
-            if wanted.stack.name not in changed:
-                queue.add(wanted.stack.name, Cue.of(Trigger.COMMIT))
+                await self.board.until(lambda: all(map(queue.is_idle, urgent)))
+        cue = Cue.of(Trigger.COMMIT)
+        for name in (*sorted(bulk), *(w.stack.name for w in ours if w.stack.name not in changed)):
+            queue.add(name, cue)
 
     def _bulk_among(self, changed: set[str], earlier: set[str]) -> set[str]:
         """A commit is not large for what an earlier one has in line, or another replica renders."""

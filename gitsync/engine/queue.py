@@ -6,8 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
 
 from gitsync.engine.right_of_way import RightOfWay
+from gitsync.model.pace import Pace, pace
 
 _PASSES_A_LANE = 8
 
@@ -107,8 +109,8 @@ class WorkQueue:
         if any(line for (_, is_urgent), line in self._lines.items() if not is_urgent):
             self._right_of_way.take()
 
-    async def give_way(self, name: str, cue: Cue) -> None:
-        """For a pass. One that is urgent, or that urgent work waits for, goes straight on."""
+    async def _give_way(self, name: str, cue: Cue) -> None:
+        """A pass that is urgent, or that urgent work waits for, goes straight on."""
         if not (cue.urgent or self._cues.get(name, cue).urgent):
             await self._right_of_way.give()
 
@@ -136,6 +138,10 @@ class WorkQueue:
     @property
     def depth(self) -> int:
         return len(self._cues)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._cues or self._running)
 
     def is_idle(self, name: str) -> bool:
         return name not in self._cues and name not in self._running
@@ -185,7 +191,9 @@ class WorkQueue:
 
     async def _run(self, name: str, cue: Cue, lane: Lane) -> None:
         self.began[name] = time.monotonic()
+        pace.set(Pace(cue.urgent, partial(self._give_way, name, cue)))
         try:
+            await self._give_way(name, cue)
             await self._work(name, cue)
         finally:
             del self._running[name], self.began[name]

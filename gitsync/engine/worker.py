@@ -4,7 +4,6 @@ import random
 import time
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
 
 import structlog
 
@@ -102,8 +101,6 @@ class Worker:
             self._board.progress.pop(name, None)
 
     async def _pass(self, lease: Lease, cue: Cue, memory: Memory) -> None:
-        give_way = partial(self.queue.give_way, lease.stack, cue)
-        await give_way()
         name, store, began = lease.stack, self._planner.store, self._board.clock
         if memory.take_over and not cue.is_only(Trigger.HEALTH, Trigger.LOOK):
             cue, memory.take_over = replace(cue, take_over=True), False
@@ -114,7 +111,7 @@ class Worker:
             return
         repository = view.wanted[name].stack.repository
         ledger = Ledger(
-            store, lease, stored, lambda: self.queue.is_closed or self.leases.have_lapsed, give_way
+            store, lease, stored, lambda: self.queue.is_closed or self.leases.have_lapsed
         )
         ledger.state.source_problem = self._sources.problems.get(repository)
         dependencies = Dependencies(self._config, self._planner, self._board, view, Access.APPLY)

@@ -5,15 +5,18 @@ import contextlib
 import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING
 
 import structlog
 import uvicorn
-from fastapi import FastAPI
 
 from gitsync.config.schema import Config
 from gitsync.model.errors import GitsyncError
 from gitsync.server.switch import Switch
 from gitsync.server.tls import Certificate
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
 
 log = structlog.get_logger()
 
@@ -45,7 +48,7 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def serving(app: FastAPI | Switch, config: Config) -> AsyncIterator[str]:
+async def serving(app: "FastAPI | Switch", config: Config) -> AsyncIterator[str]:
     """Gives the URL at which this machine reaches it, which is never one that needs TLS."""
     async with contextlib.AsyncExitStack() as closing:
         tls = Certificate(config.tls).context if config.tls else None
@@ -59,7 +62,7 @@ async def serving(app: FastAPI | Switch, config: Config) -> AsyncIterator[str]:
 
 @contextlib.asynccontextmanager
 async def _listening(
-    app: FastAPI | Switch, host: str, port: int, tls: ssl.SSLContext | None
+    app: "FastAPI | Switch", host: str, port: int, tls: ssl.SSLContext | None
 ) -> AsyncIterator[str]:
     is_v6 = ":" in host
     try:

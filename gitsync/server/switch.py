@@ -2,11 +2,15 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
-from fastapi import FastAPI
-from fastapi.responses import JSONResponse
+from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
 
 _WAIT_SECONDS = 5.0
 _DRAIN_SECONDS = 3.0
@@ -16,17 +20,24 @@ class Switch:
     def __init__(self) -> None:
         self.state = SimpleNamespace(stopping=asyncio.Event())
         self.why_down = "the agent is starting"
+        self._make_app: Callable[[], FastAPI] | None = None
         self._app: FastAPI | None = None
         self._is_on = asyncio.Event()
         self._calls: set[asyncio.Future[None]] = set()
 
-    def turn_on(self, app: FastAPI) -> None:
-        self._app = app
+    def turn_on(self, make_app: Callable[[], "FastAPI"]) -> None:
+        self._make_app = make_app
         self._is_on.set()
+
+    def app(self) -> "FastAPI | None":
+        """Made when it is first needed: that is a quarter of a start, and no pass needs it."""
+        if self._app is None and self._make_app:
+            self._app = self._make_app()
+        return self._app
 
     async def turn_off(self) -> None:
         """Ends its streams, and lets its other requests finish."""
-        app, self._app = self._app, None
+        app, self._app, self._make_app = self._app, None, None
         self._is_on.clear()
         if app:
             app.state.stopping.set()
@@ -34,11 +45,11 @@ class Switch:
             await asyncio.wait(self._calls, timeout=_DRAIN_SECONDS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._app is None and scope["path"] not in ("/healthz", "/readyz"):
+        if self.app() is None and scope["path"] not in ("/healthz", "/readyz"):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_WAIT_SECONDS):
                     await self._is_on.wait()
-        if self._app is None:
+        if (app := self.app()) is None:
             # A restart would not bring a database back. The reason may name a host: it is logged.
             is_probe = scope["path"] == "/healthz"
             body = {"status": "ok"} if is_probe else {"error": self.why_down}
@@ -46,7 +57,7 @@ class Switch:
             return
         self._calls.add(call := asyncio.get_running_loop().create_future())
         try:
-            await self._app(scope, receive, send)
+            await app(scope, receive, send)
         finally:
             self._calls.remove(call)
             call.set_result(None)

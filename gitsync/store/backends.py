@@ -23,9 +23,12 @@ class Backend:
     remedy: str
     is_shared: bool = False
 
-    def lock(self, connection: Connection) -> None:
-        """Makes this the one transaction that writes, so ids are also committed in order."""
-        if self.is_shared:
+    def begin(self, connection: Connection, *, writes: bool) -> None:
+        """One transaction writes at a time, so ids are also committed in order."""
+        if not self.is_shared:
+            # One that read first and then wrote would fail at once beside another process.
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+        elif writes:
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
 
 
@@ -37,11 +40,6 @@ def sqlite(path: Path) -> Backend:
         connection.isolation_level = None  # The driver's own BEGIN would leave migrations out.
         connection.execute("PRAGMA journal_mode=WAL")
         connection.execute("PRAGMA synchronous=NORMAL")
-
-    @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        # A deferred transaction that reads and then writes fails at once beside another process.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
 
     return Backend(engine, str(path), "Check the disk's free space and permissions.")
 

@@ -76,8 +76,7 @@ class Database:
         """One transaction. Blocks."""
         try:
             with self._backend.engine.begin() as connection:
-                if writes:
-                    self._backend.lock(connection)
+                self._backend.begin(connection, writes=writes)
                 yield connection
         except DBAPIError as error:
             raise self._failure(error.orig) from None
@@ -128,7 +127,7 @@ class Database:
     def _prepare(self) -> None:
         try:
             with self._backend.engine.begin() as connection:
-                self._backend.lock(connection)
+                self._backend.begin(connection, writes=True)
                 self._migrate(connection)
                 self.store_id = self._identify(connection)
         except DBAPIError as error:
@@ -204,7 +203,7 @@ def transaction(method: Method[Group, Arguments, Result]) -> Call[Group, Argumen
 
 
 def reading(method: Method[Group, Arguments, Result]) -> Call[Group, Arguments, Result]:
-    """On PostgreSQL it waits for no writer, and each of its queries sees the latest commits."""
+    """It waits for no writer. On PostgreSQL each of its queries sees the latest commits."""
     return _off_the_loop(method, writes=False)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy import Connection, Row, bindparam, func, select, text
 
 from gitsync.model.errors import Interrupted, TemporaryError
 from gitsync.model.provider import Record
@@ -28,10 +28,18 @@ _OWNED_BY = select(resources).where(resources.c.stack == bindparam("stack"))
 _OWNED_AT = select(resources).where(
     resources.c.place == bindparam("at"), resources.c.key.in_(bindparam("keys", expanding=True))
 )
-_DISOWN = resources.delete().where(
-    resources.c.place == bindparam("at"), resources.c.key == bindparam("named")
+# Each leaves alone a row of any stack but this one, or the one that it moves from.
+_DISOWN = text(
+    "DELETE FROM resources WHERE place = :place AND key = :key AND stack IN (:stack, :was)"
 )
-_OWN = resources.insert()
+_OWN = text("""
+    INSERT INTO resources (place, key, stack, target, protected, hook, generated, record)
+    VALUES (:place, :key, :stack, :target, :protected, :hook, :generated, :record)
+    ON CONFLICT (place, key) DO UPDATE
+    SET stack = :stack, target = :target, protected = :protected, hook = :hook,
+        generated = :generated, record = :record
+    WHERE resources.stack IN (:stack, :was)
+""")
 _ADD_STACK = stacks.insert()
 _PIN = pins.insert()
 _PINS = select(pins.c.content).where(pins.c.stack == bindparam("stack"))
@@ -82,6 +90,11 @@ class Written:
 
 
 class Stacks(Tables):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        # By stack and sealed form. Every pass reads all of its rows, and few of them have changed.
+        self._records: dict[str, dict[bytes, Record]] = {}
+
     @reading
     def all(self, connection: Connection) -> dict[str, Stored]:
         """Every stack, without what it owns."""
@@ -90,7 +103,13 @@ class Stacks(Tables):
     @reading
     def load(self, connection: Connection, stack: str) -> Stored:
         row = connection.execute(_STACK, {"stack": stack}).first()
-        owned = [self._owned(found) for found in connection.execute(_OWNED_BY, {"stack": stack})]
+        rows = connection.execute(_OWNED_BY, {"stack": stack}).all()
+        known = self._records.pop(stack, {})
+        owned = [self._owned(found, known.get(found.record)) for found in rows]
+        if rows:
+            self._records[stack] = {
+                r.record: one.record for r, one in zip(rows, owned, strict=True)
+            }
         return self.stored(row, owned) if row else Stored()
 
     @reading
@@ -176,17 +195,18 @@ class Stacks(Tables):
         return connection.execute(resources.delete().where(resources.c.stack == stack)).rowcount
 
     def _write_rows(self, connection: Connection, stack: str, batch: Batch) -> dict[Spot, str]:
-        owners = {(row.place, row.key): row.stack for row in _rows_at(connection, batch.rows)}
-        refused = {
-            spot: owner
-            for spot, owner in owners.items()
-            if owner not in (stack, batch.taken_from.get(spot))
+        kept, dropped = [], []
+        for (place, key), owned in batch.rows.items():
+            was = batch.taken_from.get((place, key), stack)
+            row = {"place": place, "key": key, "stack": stack, "was": was}
+            kept.append(row | self._columns(owned)) if owned else dropped.append(row)
+        statements = ((_DISOWN, dropped), (_OWN, kept))
+        written = sum(connection.execute(one, rows).rowcount for one, rows in statements if rows)
+        if written == len(batch.rows):
+            return {}
+        return {
+            (r.place, r.key): r.stack for r in _rows_at(connection, batch.rows) if r.stack != stack
         }
-        if old := [{"at": at, "named": key} for at, key in owners.keys() - refused.keys()]:
-            connection.execute(_DISOWN, old)
-        if new := [self._row(o) for spot, o in batch.rows.items() if o and spot not in refused]:
-            connection.execute(_OWN, new)
-        return refused
 
     def _write_pins(self, connection: Connection, stack: str, batch: Batch) -> None:
         if batch.pin:
@@ -206,11 +226,8 @@ class Stacks(Tables):
         packed = self.database.pack(rollback) if rollback else None
         changed(self.database, connection, stack, rollback=packed)
 
-    def _row(self, owned: Owned) -> dict[str, object]:
+    def _columns(self, owned: Owned) -> dict[str, object]:
         return {
-            "place": owned.place,
-            "key": owned.record.key,
-            "stack": owned.stack,
             "target": owned.target,
             "protected": owned.protected,
             "hook": owned.hook,
@@ -218,11 +235,10 @@ class Stacks(Tables):
             "record": self.database.pack(owned.record),
         }
 
-    def _owned(self, row: Row[Any]) -> Owned:
-        record = self.database.unpack(Record, row.record)
-        return Owned(
-            row.place, row.target, row.stack, record, row.protected, row.hook, row.generated
-        )
+    def _owned(self, row: Row[*tuple[Any, ...]], known: Record | None = None) -> Owned:
+        place, _, stack, target, protected, hook, generated, sealed = row
+        record = known or self.database.unpack(Record, sealed)
+        return Owned(place, target, stack, record, protected, hook, generated)
 
     def stored(self, row: Row[Any], owned: Sequence[Owned]) -> Stored:
         return Stored(

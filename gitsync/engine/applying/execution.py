@@ -119,7 +119,6 @@ class Execution:
             self._put_in_force()
             if any(change.cause is Cause.UPSTREAM for change in writes):
                 state.proven, state.unhealthy_since = False, None
-        await self._ledger.save()
         wrote_before, self._wrote = self._wrote, False
         try:
             await self._targets[step.stage.target].apply(

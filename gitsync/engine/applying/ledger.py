@@ -1,12 +1,13 @@
 """A pass's working copy of its stack's rows, and the journal that providers write through."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from gitsync.engine.planning.declared import Declared
 from gitsync.model.change import Action, Cause, Change, Key
 from gitsync.model.errors import GitsyncError, Interrupted
+from gitsync.model.pace import pace
 from gitsync.model.provider import Item, Memo, Record
 from gitsync.model.state import Owned
 from gitsync.store.stacks import Batch, Lease, Spot, Stacks, Stored
@@ -19,7 +20,6 @@ class Ledger:
         lease: Lease,
         stored: Stored,
         is_stopping: Callable[[], bool],
-        give_way: Callable[[], Awaitable[None]],
     ) -> None:
         self.stack = lease.stack
         self.state = stored.state
@@ -28,8 +28,7 @@ class Ledger:
         self._store = store
         self._lease = lease
         self._is_stopping = is_stopping
-        self._give_way = give_way
-        self._saved = stored.state.model_copy(deep=True)
+        self._saved = stored.state.model_dump()
         self._lost: dict[Spot, str] = {}
         self._paused = False
         self._writing = asyncio.Lock()
@@ -51,13 +50,11 @@ class Ledger:
 
     async def save(self) -> None:
         """Writes only if there is something to write."""
-        if self.state != self._saved:
-            self.pending.state = self.state.model_copy(deep=True)
-        if self.pending != Batch():
+        if self.pending != Batch() or self.state.model_dump() != self._saved:
             await self._flush()
 
     async def clear_to_write(self, spot: Spot | None = None) -> None:
-        """Makes the rows durable, and proves that the stack is still ours to change."""
+        """Makes the rows and the state durable, and proves that the stack is still ours."""
         await self._flush()
         if self._paused:
             raise Interrupted("the stack is paused")
@@ -74,8 +71,11 @@ class Ledger:
         async with self._writing:
             if self._answered >= mine:
                 return
-            await self._give_way()  # Before the fence, so that no write goes by a stale answer.
+            await pace.get().give_way()  # Before the fence, so no write goes by a stale answer.
             batch, self.pending, covered = self.pending, Batch(), self._asked
+            state = self.state.model_dump()
+            # A copy, since the pass goes on while the store's thread reads it.
+            batch.state = self.state.model_copy(deep=True) if state != self._saved else None
             try:
                 written = await self._store.write(self._lease, batch)
             except BaseException:
@@ -84,7 +84,7 @@ class Ledger:
                 self.pending = batch
                 raise
             self._answered, self._paused = covered, written.paused
-            self._saved = batch.state or self._saved
+            self._saved = state
             self._lost |= written.owned_by_others
             for spot in written.owned_by_others:
                 self.rows.pop(spot, None)

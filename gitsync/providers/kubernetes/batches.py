@@ -6,25 +6,28 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.pace import pace
 from gitsync.providers.kubernetes.client import CONNECTIONS, Unreachable
 
 T = TypeVar("T")
 
 _SMALL = 4
-_PER_BATCH = 16
+_AT_ONCE = CONNECTIONS // 3  # Each lane has a third, and the small jobs the rest.
 _FAILURES_SHOWN = 10
 
 
 class Batches:
     def __init__(self) -> None:
-        self._bulk = asyncio.Semaphore(CONNECTIONS - 2 * _SMALL)
+        # By urgency, since a bulk that stands aside keeps its places.
+        self._lanes = {is_urgent: asyncio.Semaphore(_AT_ONCE) for is_urgent in (True, False)}
 
     async def each(self, work: Callable[[T], Awaitable[object]], things: Sequence[T]) -> None:
         """One object's refusal does not stop the others: all are raised together at the end.
 
         Anything else stops new work, but lets what has begun finish and be recorded.
         """
-        lane = self._bulk if len(things) > _SMALL else contextlib.nullcontext()
+        is_urgent, give_way = pace.get()
+        lane = self._lanes[is_urgent] if len(things) > _SMALL else contextlib.nullcontext()
         waiting = iter(enumerate(things))
         refusals: dict[int, GitsyncError] = {}
         fatal: list[Exception] = []
@@ -32,6 +35,7 @@ class Batches:
         async def worker() -> None:
             for index, thing in waiting:
                 async with lane:
+                    await give_way()
                     if fatal:
                         return
                     try:
@@ -43,7 +47,7 @@ class Batches:
                             fatal.append(error)
 
         async with asyncio.TaskGroup() as workers:
-            for _ in range(min(len(things), _PER_BATCH)):
+            for _ in range(min(len(things), _AT_ONCE)):
                 workers.create_task(worker())
         if fatal:
             raise fatal[0]

@@ -91,10 +91,11 @@ class Cache:
 
     def wrote(self, kind: Kind, live: Document) -> Summary:
         """Take in the reply to our own write, so that no answer is older than it."""
-        ref, summary = kind.ref(live), self.summarize(kind, live)
+        ref = kind.ref(live)
         key = key_of(ref)
         extents = self._extents(kind, ref)
         widest = self._feed(next(filter(self._is_allowed, extents), extents[-1]))
+        summary = widest.echo(key, live) or self.summarize(kind, live)
         for feed in filter(None, map(self._feeds.get, extents)):
             feed.record(key, summary.version, summary)
         if self.listener:

@@ -16,7 +16,7 @@ from gitsync.model.errors import TemporaryError
 from gitsync.model.resource import Document
 from gitsync.providers.kubernetes.login import Authenticator, Login
 
-CONNECTIONS = 32
+CONNECTIONS = 48
 JSON = "application/json"
 METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 

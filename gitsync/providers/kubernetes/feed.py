@@ -85,6 +85,11 @@ class Feed:
                 self.summaries.pop(key, None)
         return old
 
+    def echo(self, key: Key, live: Document) -> Summary | None:
+        """Its summary, if known already: each of our writes comes by its reply and by the watch."""
+        known = self.summaries.get(key)
+        return known if known and 0 < known.version == version_of(live) else None
+
     async def close(self) -> None:
         self.is_current = False
         if self._follower:
@@ -131,8 +136,8 @@ class Feed:
         return found, {"metadata": metadata}
 
     def _summarize(self, live: Document) -> tuple[Key, Summary]:
-        kind = self.extent.kind
-        return key_of(kind.ref(live)), self._observer.summarize(kind, live)
+        key = key_of(self.extent.kind.ref(live))
+        return key, self._observer.summarize(self.extent.kind, live)
 
     async def _follow(self) -> None:
         pause = _FIRST_PAUSE
@@ -177,6 +182,7 @@ class Feed:
             self._client.note_interruption()
 
     def _take_in(self, event: str, live: Document) -> None:
-        key, summary = self._summarize(live)
+        key = key_of(self.extent.kind.ref(live))
+        summary = self.echo(key, live) or self._observer.summarize(self.extent.kind, live)
         old = self.record(key, summary.version, None if event == "DELETED" else summary)
         self._observer.changed(self.extent.kind, key, old, self.summaries.get(key))
