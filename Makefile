@@ -10,7 +10,7 @@ demo: .venv/installed
 test: .venv/installed-dev servers
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
-# Each needs the machine to itself. See docs/performance.md and docs/faults.md.
+# Each needs the machine to itself. See docs/performance.md.
 bench: .venv/installed-dev servers
 	@sh scripts/install-peers.sh
 	$(BIN)/python -m benchmarks.race $(ARGS)

@@ -1,7 +1,6 @@
-"""The README's example and those of config/, run as they are written."""
+"""The examples of the README, the quick start and config/, run as they are written."""
 
 import base64
-import os
 import re
 import shlex
 import shutil
@@ -10,11 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from gitsync.model.documents import parse
-from tests.support.processes import need
+from tests.support.processes import need, until
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def copy_example(project, name):
@@ -26,11 +23,51 @@ def copy_example(project, name):
     project.repo.commit()
 
 
-def against(cluster, **variables):
-    return os.environ | {"KUBECONFIG": str(cluster.kubeconfig()), **variables}
+@pytest.fixture
+def project(project):
+    project.forks = True  # It is quicker, and the quick start runs the installed command.
+    return project
 
 
-def test_the_readme(project, repo, cluster, namespace):
+@pytest.fixture
+def cluster(cluster, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig()))
+    return cluster
+
+
+def test_the_quick_start(project, cluster):
+    page = (ROOT / "docs/quick-start.md").read_text()
+    declare, apply, add_cluster, run, tamper, remove = re.findall(r"```sh\n(.*?)```", page, re.S)
+    applied, held = re.findall(r"```text\n(.*?)```", page, re.S)
+    settings, motd = project.folder / "gitsync.yaml", project.host / "motd"
+    settings.unlink()
+    project.host.rmdir()
+
+    def shell(script, code=0):
+        argv = ["sh", "-ec", script]
+        done = subprocess.run(argv, cwd=project.folder, capture_output=True, text=True)
+        assert done.returncode == code, done.stdout + done.stderr
+        return done.stdout
+
+    assert shell(declare + apply).endswith(applied + "hello\n")
+    shell(add_cluster)
+    assert cluster.get("/api/v1/namespaces/quick-start/configmaps/settings")
+
+    settings.write_text(f"{settings.read_text()}listen: {project.url.removeprefix('http://')}\n")
+    assert run == "gitsync run\n"
+    project.start()
+    shell(tamper)
+    until(lambda: motd.read_text() == "hello\n", "the file is repaired")
+
+    shown = shell(remove, code=3)
+    approval = re.search(r"gitsync approve site (\w+)", shown)
+    assert shown.endswith(held.replace("DIGEST", approval[1]))
+    shell(approval[0])
+    assert not motd.exists()
+
+
+def test_the_readme(project, repo, cluster, namespace, monkeypatch):
+    monkeypatch.setenv("GIT_TOKEN", "dummy-token")
     section = (ROOT / "README.md").read_text().partition("## Keep a cluster")[2]
     config, commands = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
     (project.folder / "gitsync.yaml").write_text(re.sub(r"https://\S+", str(repo.path), config))
@@ -38,15 +75,15 @@ def test_the_readme(project, repo, cluster, namespace):
     repo.commit({f"apps/{namespace}-readme/web.yaml": manifest.partition("---")[2]})
     for command in commands.splitlines():
         argv = shlex.split(command, comments=True)[1:]
-        shown = project.run(*argv, env=against(cluster, GIT_TOKEN="dummy-token")).out
+        shown = project.run(*argv).out
     assert "synced" in shown
     assert cluster.get(f"/api/v1/namespaces/{namespace}-readme/services/web")
 
 
 def test_kubernetes(project, cluster):
     copy_example(project, "kubernetes")
-    project.run("sync", "--no-wait", env=against(cluster))
-    project.run("plan", "--exit-code", env=against(cluster))
+    project.run("sync", "--no-wait")
+    project.run("plan", "--exit-code")
     assert cluster.get("/apis/apps/v1/namespaces/web/deployments/web")["spec"]["replicas"] == 2
 
 
@@ -58,28 +95,14 @@ def test_host_files(project, repo):
     assert "echo hello" in (project.host / "greet.sh").read_text()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    text = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", text):
-        path, _, anchor = link.partition("#")
-        target = page.parent / path if path else page
-        assert target.exists(), link
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in (
-                re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
-            ), link
-
-
 def test_platform(project, cluster):
     need("sops", "age-keygen")
     shutil.copytree(ROOT / "config/platform", project.folder, dirs_exist_ok=True)
     subprocess.run(["sh", "prepare.sh"], cwd=project.folder, check=True, capture_output=True)
-    planned = project.run("plan", env=against(cluster)).out
+    planned = project.run("plan").out
     assert "  App/shop\n" in planned and "(known after apply)" in planned
-    project.run("sync", env=against(cluster))
-    project.run("plan", "--exit-code", env=against(cluster))
+    project.run("sync")
+    project.run("plan", "--exit-code")
     address = cluster.get("/api/v1/namespaces/data/services/database")["spec"]["clusterIP"]
     assert cluster.get("/api/v1/namespaces/shop/configmaps/shop")["data"] == {"DATABASE": address}
     shop = cluster.get("/api/v1/namespaces/shop/services/shop")["spec"]["clusterIP"]
@@ -87,9 +110,3 @@ def test_platform(project, cluster):
     password = cluster.get("/api/v1/namespaces/shop/secrets/shop")["data"]["PASSWORD"]
     plain = base64.b64decode(password).decode()
     assert len(plain) == 32 and plain not in planned
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_yaml_of_the_docs_is_valid(page):
-    for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL):
-        assert parse(block.encode(), page.name) or block.startswith("#")

@@ -1,4 +1,4 @@
-"""The contract suite in a real account. It runs only when named: see docs/aws.md."""
+"""The contract suite in a real account. It runs only when named: see docs/providers/aws.md."""
 
 import json
 import os
