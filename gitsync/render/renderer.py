@@ -108,10 +108,13 @@ class Renderer:
             job, resources, settings.patches, settings.path, components=settings.components
         )
         resources = await substitute(job, resources)
-        resources = await asyncio.to_thread(compose, job, resources)
-        if any(one.body["kind"] == "HelmRelease" for one in resources):
+        if settings.compositions or _has_kind(resources, "Composition"):
+            resources = await asyncio.to_thread(compose, job, resources)
+        if _has_kind(resources, "HelmRelease"):
             async with self._programs:
                 resources = await self._helm.expand(job, resources)
+        if not _has_kind(resources, "File"):
+            return resources
         return await asyncio.to_thread(
             lambda: [inline_from(one, job.snapshot, job.decryptor) for one in resources]
         )
@@ -139,6 +142,10 @@ class Renderer:
         from gitsync.render.helm.expansion import Helm
 
         return Helm(self._config, self._context)
+
+
+def _has_kind(resources: list[Resource], kind: str) -> bool:
+    return any(one.body["kind"] == kind for one in resources)
 
 
 def _detect(folder: StackFolder) -> str:

@@ -12,7 +12,7 @@ from gitsync.source.tree import Kind, Node
 _GITLINK = 0o160000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class GitNode:
     objects: Objects
     kind: Kind
@@ -32,10 +32,11 @@ class GitNode:
         entry = self.objects.tree(self.id).get(name)
         if entry is None:
             return None
+        mode, object_id = entry
         path = f"{self.path}/{name}" if self.path else name
-        if stat.S_IFMT(entry.mode) == _GITLINK:
-            return self.submodules.get(path) or Unavailable(entry.id, _unlisted(path))
-        return GitNode(self.objects, _kind(entry.mode), entry.id, path, self.submodules)
+        if stat.S_IFMT(mode) == _GITLINK:
+            return self.submodules.get(path) or Unavailable(object_id, _unlisted(path))
+        return GitNode(self.objects, _kind(mode), object_id, path, self.submodules)
 
     def read(self) -> bytes:
         return self.objects.read(self.id)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import select
 import subprocess
 import threading
@@ -19,9 +20,7 @@ _CACHED_COMMITS = 100  # Or a small repository would take ten thousand to fill t
 _SILENCE_MS = 60_000
 
 
-class TreeEntry(NamedTuple):
-    mode: int
-    id: str
+TreeEntry = tuple[int, str]  # A mode and an id.
 
 
 class Found(NamedTuple):
@@ -90,15 +89,11 @@ class Objects:
         self.restart()
 
     def _tree(self, object_id: str) -> Mapping[str, TreeEntry]:
-        data, id_bytes = self.read(object_id), len(object_id) // 2
-        entries = {}
-        start = 0
-        while start < len(data):
-            end = data.index(b"\0", start) + 1
-            mode, _, name = data[start : end - 1].partition(b" ")
-            start = end + id_bytes
-            entries[os.fsdecode(name)] = TreeEntry(int(mode, 8), data[end:start].hex())
-        return entries
+        entry = re.compile(rb"([0-7]+) ([^\0]*)\0(.{%d})" % (len(object_id) // 2), re.DOTALL)
+        return {
+            os.fsdecode(name): (int(mode, 8), binary_id.hex())
+            for mode, name, binary_id in entry.findall(self.read(object_id))
+        }
 
     def _ask(self, name: str) -> Found | None:
         with self._lock:

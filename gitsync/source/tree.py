@@ -35,6 +35,7 @@ class TreeSnapshot:
         self.revision = revision
         self._root = root
         self._folders: dict[str, Entry] = {}  # Each stack's is asked for twice a commit.
+        self._listed: dict[str, tuple[str, Node]] = {}  # Their children are asked for next.
 
     def find(self, path: str) -> Entry | None:
         if path in self._folders:
@@ -47,9 +48,10 @@ class TreeSnapshot:
         return self._folders.setdefault(path, entry) if entry.is_folder else entry
 
     def children(self, path: str) -> list[str]:
-        _, node = self._follow(path)
+        real_path, node = self._follow(path)
         if node is None or node.kind != "folder":
             raise GitsyncError("no such folder", where=path, remedy="Check the path.")
+        self._listed[path] = real_path, node
         names = sorted(node.names())
         if any(name in ("", ".", "..") or "/" in name for name in names):
             raise GitsyncError(
@@ -74,6 +76,11 @@ class TreeSnapshot:
     def _follow(self, path: str) -> tuple[str, Node | None]:
         if path.startswith("/"):
             raise _leaves(path, None)
+        parent, _, name = path.rpartition("/")
+        if parent in self._listed and name not in ("", ".", ".."):
+            real_parent, folder = self._listed[parent]
+            if (node := folder.child(name)) and node.kind != "link":
+                return f"{real_parent}/{name}".lstrip("/"), node
         ahead = path.split("/")[::-1]
         names: list[str] = []
         nodes = [self._root]

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, wraps
 from pathlib import Path
@@ -16,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.store.backends import postgres, postgres_url, sqlite
+from gitsync.store.group_commit import GroupCommit
 from gitsync.store.tables import beacons, facts, metadata
 from gitsync.store.vault import Vault
 from gitsync.system.state_folder import StateFolder
@@ -39,7 +39,7 @@ class Database:
     ) -> None:
         """Without an address it is the folder's own SQLite; likewise the key."""
         self._address = address
-        self._thread = ThreadPoolExecutor(1, "store")
+        self._commits = GroupCommit(self.connected)
         with folder.setting_up():
             is_keyless = not (key or folder.key_file.exists())
             if is_keyless and not address and folder.database.exists():
@@ -58,11 +58,7 @@ class Database:
                 raise
 
     async def run(self, work: Callable[[Connection], Result], *, writes: bool = True) -> Result:
-        def in_transaction() -> Result:
-            with self.connected(writes=writes) as connection:
-                return work(connection)
-
-        running = asyncio.get_running_loop().run_in_executor(self._thread, in_transaction)
+        running: asyncio.Future[Result] = self._commits.submit(work, writes=writes)
         if not self.is_shared:
             return await running
         try:
@@ -115,7 +111,7 @@ class Database:
         return value
 
     def close(self) -> None:
-        self._thread.shutdown(wait=not self.is_shared, cancel_futures=self.is_shared)
+        self._commits.thread.shutdown(wait=not self.is_shared, cancel_futures=self.is_shared)
         self._backend.engine.dispose()
 
     def _failure(self, cause: object) -> TemporaryError:

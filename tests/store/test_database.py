@@ -14,20 +14,7 @@ from gitsync.store import database as database_module
 from gitsync.store.database import Database
 from gitsync.store.stacks import Batch, Stacks
 from gitsync.store.tables import metadata
-from gitsync.system.state_folder import StateFolder
 from tests.support.processes import free_port
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return StateFolder(tmp_path / "state")
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def database(folder, request):
-    address = request.getfixturevalue("database_url") if request.param == "postgres" else None
-    with closing(Database(folder, address)) as opened:
-        yield opened
 
 
 def test_the_migrations_make_the_schema_that_a_new_database_has(database):

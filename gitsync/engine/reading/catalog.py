@@ -17,7 +17,7 @@ from gitsync.model.state import StackState
 Tip = Snapshot | GitsyncError  # Where a ref stands, or why that is not known.
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # Not frozen, which is slow to make: each commit makes one for every stack.
 class Wanted:
     """What git asks of one stack."""
 
@@ -110,10 +110,9 @@ def at_tip(stack: Stack, tip: Tip) -> Wanted:
     if isinstance(tip, GitsyncError):
         return Wanted(stack, None, tip)
     try:
-        folder = tip.find(stack.settings.path)
+        return Wanted(stack, tip, missing=not _is_folder(tip, stack.settings.path))
     except GitsyncError as error:
         return Wanted(stack, tip, error)
-    return Wanted(stack, tip, missing=not (folder and folder.is_folder))
 
 
 def view_of(everything: Iterable[Wanted]) -> View:
@@ -135,7 +134,7 @@ def _folders(
 ) -> Iterator[Wanted]:
     settings = config.stacks[definition]
     pattern = re.compile(_as_regex(settings.path))
-    for path, error in _walk(snapshot, "", settings.path.split("/")):
+    for path, error in _walk(snapshot, settings.path):
         if path in made:
             yield Wanted(made[path], snapshot, error)
         elif not (is_glob(settings) and _is_excluded(settings, path)):
@@ -144,28 +143,30 @@ def _folders(
             yield Wanted(_stack(config, definition, path, captures), snapshot, error)
 
 
-def _walk(
-    snapshot: Snapshot, path: str, parts: list[str]
-) -> Iterator[tuple[str, GitsyncError | None]]:
+def _walk(snapshot: Snapshot, pattern: str) -> Iterator[tuple[str, GitsyncError | None]]:
     """The folders that match. One that cannot be read is a broken stack, never a missing one."""
-    try:
-        entry = snapshot.find(path)
-        if entry is None or not entry.is_folder:
-            return
-        if not parts:
-            yield path, None
-            return
-        names = [parts[0]]
-        if re.search(r"[*?]", parts[0]):
-            fits = re.compile(_as_regex(parts[0])).fullmatch
-            names = [n for n in snapshot.children(path) if fits(n) and not n.startswith(".")]
-    except GitsyncError as error:
-        if parts:
-            raise
-        yield path, error
-        return
-    for name in names:
-        yield from _walk(snapshot, f"{path}/{name}".lstrip("/"), parts[1:])
+    paths = [""]
+    for part in pattern.split("/"):
+        parents = (path for path in paths if _is_folder(snapshot, path))
+        paths = [f"{p}/{name}".lstrip("/") for p in parents for name in _names(snapshot, p, part)]
+    for path in paths:
+        try:
+            if _is_folder(snapshot, path):
+                yield path, None
+        except GitsyncError as error:
+            yield path, error
+
+
+def _names(snapshot: Snapshot, folder: str, pattern: str) -> list[str]:
+    if not re.search(r"[*?]", pattern):
+        return [pattern]
+    fits = re.compile(_as_regex(pattern)).fullmatch
+    return [name for name in snapshot.children(folder) if fits(name) and not name.startswith(".")]
+
+
+def _is_folder(snapshot: Snapshot, path: str) -> bool:
+    entry = snapshot.find(path)
+    return entry is not None and entry.is_folder
 
 
 def _as_regex(pattern: str) -> str:

@@ -91,11 +91,12 @@ class _Kept:
     def fits(self, wanted: Wanted) -> bool:
         """Blocks, unless the snapshot is the one that it was last checked against."""
         snapshot = wanted.snapshot
-        if snapshot is None or wanted.stack != self.stack:
+        if snapshot is None or (wanted.stack is not self.stack and wanted.stack != self.stack):
             return False
         if snapshot is not self.snapshot:
-            if not all(_unchanged(snapshot, path, noted) for path, noted in self.inputs.items()):
-                return False
+            for path, noted in self.inputs.items():
+                if not _unchanged(snapshot, path, noted):
+                    return False
             self.snapshot = snapshot
         return True
 

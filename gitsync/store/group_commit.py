@@ -1,0 +1,81 @@
+"""Work that waits for the database together shares one trip to its thread, and one commit."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+
+class Connect(Protocol):
+    def __call__(self, *, writes: bool) -> AbstractContextManager[Connection]: ...
+
+
+@dataclass(slots=True)
+class _Job:
+    work: Callable[[Connection], Any]
+    writes: bool
+    answer: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+
+
+class GroupCommit:
+    """Work may run twice, the first time rolled back, so it must change only the database."""
+
+    def __init__(self, connect: Connect) -> None:
+        self.thread = ThreadPoolExecutor(1, "store")
+        self._connect = connect
+        self._waiting: list[_Job] = []
+        self._sender: asyncio.Task[None] | None = None
+
+    def submit(self, work: Callable[[Connection], Any], *, writes: bool) -> asyncio.Future[Any]:
+        job = _Job(work, writes, asyncio.get_running_loop().create_future())
+        self._waiting.append(job)
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send())
+        return job.answer
+
+    async def _send(self) -> None:
+        while jobs := [job for job in self._waiting if not job.answer.cancelled()]:
+            self._waiting = []
+            try:
+                await asyncio.get_running_loop().run_in_executor(self.thread, self._run, jobs)
+            except RuntimeError as error:  # The database has been closed.
+                _fail(jobs, error)
+            for job in (job for job in jobs if not job.answer.cancelled()):
+                if job.error:
+                    job.answer.set_exception(job.error)
+                else:
+                    job.answer.set_result(job.result)
+
+    def _run(self, jobs: list[_Job]) -> None:
+        for writes in (True, False):  # Apart, so that a long read never holds the write lock.
+            alike = [job for job in jobs if job.writes is writes]
+            while alike and (culprit := self._try_together(alike, writes)):
+                alike = [job for job in alike if job is not culprit]
+
+    def _try_together(self, jobs: list[_Job], writes: bool) -> _Job | None:
+        """Returns the job whose own error has rolled back the others."""
+        culprit = None
+        try:
+            with self._connect(writes=writes) as connection:
+                for job in jobs:
+                    try:
+                        job.result = job.work(connection)
+                    except Exception as error:
+                        culprit = None if isinstance(error, DBAPIError) else job
+                        raise
+        except Exception as error:
+            # After the database's own failure, nobody knows whether the commit went through.
+            _fail([culprit] if culprit else jobs, error)
+        return culprit
+
+
+def _fail(jobs: list[_Job], error: Exception) -> None:
+    for job in jobs:
+        job.error = error

@@ -1,0 +1,27 @@
+"""What every client of HTTP needs before its first request."""
+
+import ssl
+from pathlib import Path
+
+import httpx
+
+from gitsync.model.errors import GitsyncError
+
+
+def http_url(text: str) -> httpx.URL | None:
+    """None unless it can be called. httpx takes any port, and crashes when it connects."""
+    try:
+        url = httpx.URL(text)
+        is_usable = url.scheme in ("http", "https") and url.host and 0 < (url.port or 1) < 65536
+    except (httpx.InvalidURL, UnicodeError):
+        return None
+    return url if is_usable else None
+
+
+def trusting(ca_file: Path | None) -> ssl.SSLContext:
+    """Blocks. Without a file, it trusts the system's authorities."""
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        cause = f"cannot read certificates from `ca_file`: {error.strerror}"
+        raise GitsyncError(cause, where=ca_file, remedy="Give the path of a PEM file.") from None
