@@ -5,12 +5,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from gitsync.agent import opened
-from gitsync.cli.client import run_until_signal
-from gitsync.cli.results import print_json
-from gitsync.cli.text import printable
+from gitsync.cli.output.data import print_json
+from gitsync.cli.process import run_until_signal
 from gitsync.config.load import did_you_mean, load_config
 from gitsync.model.errors import UsageError
 from gitsync.model.provider import Context
+from gitsync.model.wording import printable
 from gitsync.providers.files.backups import list_backups, read_backup
 
 

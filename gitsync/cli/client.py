@@ -4,51 +4,27 @@ import asyncio
 import contextlib
 import json
 import os
-import signal
-import sys
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 
+from gitsync.cli.output.data import Json
+from gitsync.cli.process import remark, run_until_signal, start_logs
 from gitsync.model import secrets
 from gitsync.model.documents import parse
 from gitsync.model.errors import GitsyncError, TemporaryError, UsageError
 from gitsync.system.state_folder import StateFolder, config_digest
+from gitsync.system.web import http_url
 
-Json = dict[str, Any]
 Request = tuple[str, Json]  # A path and its query.
-Result = TypeVar("Result")
 
 _TIMEOUT = httpx.Timeout(None, connect=10)  # A sync takes as long as its stacks' own timeouts.
 _STREAM_TIMEOUT = httpx.Timeout(60, connect=10)  # The agent speaks at least every 15 seconds.
 _PROGRESS_SECONDS = 2.0
 _RECONNECT_SECONDS = 1.0
-
-
-def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:
-    """SIGTERM ends it as Ctrl-C does: by cancelling, so that writes under way are finished."""
-
-    async def main() -> Result:
-        if task := asyncio.current_task():
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        return await work
-
-    try:
-        return asyncio.run(main())
-    except (asyncio.CancelledError, KeyboardInterrupt):
-        raise GitsyncError("interrupted", remedy="Run it again to go on.") from None
-
-
-def start_logs(default: str, *, as_json: bool = False) -> None:
-    from gitsync.system.logs import LEVELS, configure_logs
-
-    level = os.environ.get("GITSYNC_LOG_LEVEL", default).lower()
-    if level not in LEVELS:
-        raise UsageError(f"GITSYNC_LOG_LEVEL must be one of {', '.join(LEVELS)}")
-    configure_logs(level, as_json=as_json)
 
 
 @dataclass(frozen=True)
@@ -93,66 +69,61 @@ class Client:
             try:
                 if not self.server and not self._agent():
                     raise _NoAgent("--follow needs a running agent", remedy="Start `gitsync run`.")
-                async with (
-                    self._connected() as http,
-                    http.stream("GET", path, params=query(), timeout=_STREAM_TIMEOUT) as reply,
-                ):
-                    await _require_stream(reply)
+                async with self._connected() as http, _stream(http, path, query()) as reply:
                     if is_lost:
-                        print("connected again", file=sys.stderr)
+                        remark("connected again")
                     has_connected, is_lost = True, False
                     async for name, id, data in _events_in(reply):
                         if name == "error":
                             raise TemporaryError(data["error"])
                         yield name, id, data
-            except httpx.TransportError as error:
-                why = f"cannot reach the agent: {error!r}"
-                if not has_connected:
-                    raise GitsyncError(why, remedy="Check that it is running.") from None
             except TemporaryError as error:
-                why = "no agent is running" if isinstance(error, _NoAgent) else str(error)
+                why = "no agent is running" if isinstance(error, _NoAgent) else error.cause
                 if not has_connected:
                     raise
             if not is_lost:
-                from gitsync.cli.text import printable
-
-                print(printable(f"{why.rstrip('.')}; trying again"), file=sys.stderr)
+                remark(f"{why.rstrip('.')}; trying again")
             is_lost = True
             await asyncio.sleep(_RECONNECT_SECONDS)
 
     async def _ask(self, http: httpx.AsyncClient, method: str, path: str, **content: Any) -> Json:
+        request = _request(http, method, path, **content)
         progress = asyncio.create_task(self._show_progress(http, path))
         try:
-            return _result(await http.request(method, path, **content))
-        except httpx.TransportError as error:
-            raise GitsyncError(
-                f"cannot reach the agent at {http.base_url.netloc.decode()}: {error!r}",
-                remedy="Check that it is running.",
-            ) from None
+            return _result(await http.send(request))
         finally:
             progress.cancel()
 
     @contextlib.asynccontextmanager
     async def _connected(self) -> AsyncIterator[httpx.AsyncClient]:
+        connecting: contextlib.AbstractAsyncContextManager[httpx.AsyncClient]
         if self.server:
-            async with _http(_checked_url(self.server), _given_token(), trust_env=True) as http:
-                yield http
+            connecting = _remote(self.server)
         elif not self.local and (found := self._agent()):
-            async with _http(*found, verify=False) as http:  # Plain HTTP: loading CAs is slow.
-                yield http
+            connecting = _http(*found, verify=False)  # Plain HTTP: loading CAs is slow.
         else:
-            from gitsync.agent import opened
-            from gitsync.config.load import load_config
+            connecting = self._in_process()
+        async with connecting as http:
+            try:
+                yield http
+            except httpx.RequestError as error:
+                cause = f"cannot reach the agent at {http.base_url.netloc.decode()}: {error!r}"
+                raise TemporaryError(cause, remedy="Check that it is running.") from None
 
-            start_logs("warning")
-            loaded = load_config(self.config)
-            if self.offline and loaded.config.database:
-                apart = {"database": None, "key": None, "state": loaded.config.state / "offline"}
-                loaded = replace(loaded, config=loaded.config.model_copy(update=apart))
-            async with opened(loaded, writes=self.writes) as agent:
-                transport = httpx.ASGITransport(agent.app(in_process=True))
-                async with _http("http://gitsync", agent.token, transport=transport) as http:
-                    yield http
+    @contextlib.asynccontextmanager
+    async def _in_process(self) -> AsyncIterator[httpx.AsyncClient]:
+        from gitsync.agent import opened
+        from gitsync.config.load import load_config
+
+        start_logs("warning")
+        loaded = load_config(self.config)
+        if self.offline and loaded.config.database:
+            apart = {"database": None, "key": None, "state": loaded.config.state / "offline"}
+            loaded = replace(loaded, config=loaded.config.model_copy(update=apart))
+        async with opened(loaded, writes=self.writes) as agent:
+            transport = httpx.ASGITransport(agent.app(in_process=True))
+            async with _http("http://gitsync", agent.token, transport=transport) as http:
+                yield http
 
     def _agent(self) -> tuple[str, str] | None:
         """The URL and token of the agent that holds the state folder. Skips the full load."""
@@ -168,11 +139,10 @@ class Client:
             from gitsync.config.load import load_config
 
             load_config(self.config)
-            warning = (
+            remark(
                 f"warning: the running agent has not taken up {self.config} as it is now; "
                 "its log says why if this lasts"
             )
-            print(warning, file=sys.stderr)
         return agent.url, folder.secret(folder.token_file)
 
     async def _show_progress(self, http: httpx.AsyncClient, path: str) -> None:
@@ -187,10 +157,8 @@ class Client:
                     for stack in stacks
                     if stack["state"] == "syncing" or stack["health"] == "progressing"
                 } or lines
-            from gitsync.cli.text import printable
-
             for line in sorted(lines - said)[:10]:
-                print(printable(line), file=sys.stderr)
+                remark(line)
             said |= lines
 
 
@@ -198,10 +166,21 @@ class _NoAgent(TemporaryError):
     pass
 
 
-async def _require_stream(reply: httpx.Response) -> None:
-    if reply.is_success and "event-stream" in reply.headers.get("content-type", ""):
-        return
-    await reply.aread()
+def _request(http: httpx.AsyncClient, method: str, path: str, **content: Any) -> httpx.Request:
+    try:
+        return http.build_request(method, path, **content)
+    except UnicodeError:
+        raise UsageError("an argument is not UTF-8 text") from None
+
+
+@contextlib.asynccontextmanager
+async def _stream(http: httpx.AsyncClient, path: str, query: Json) -> AsyncIterator[httpx.Response]:
+    request = _request(http, "GET", path, params=query, timeout=_STREAM_TIMEOUT)
+    async with contextlib.aclosing(await http.send(request, stream=True)) as reply:
+        if reply.is_success and "event-stream" in reply.headers.get("content-type", ""):
+            yield reply
+            return
+        await reply.aread()
     try:
         _result(reply)
     except GitsyncError as error:
@@ -229,11 +208,16 @@ def _http(url: str, token: str, **options: Any) -> httpx.AsyncClient:
     )
 
 
-def _checked_url(url: str) -> str:
-    with contextlib.suppress(httpx.InvalidURL):
-        if httpx.URL(url).scheme in ("http", "https"):
-            return url
-    raise UsageError("--server is not a URL", remedy="Write it like http://127.0.0.1:8420.")
+def _remote(url: str) -> httpx.AsyncClient:
+    if not http_url(url):
+        raise UsageError("--server is not a URL", remedy="Write it like http://127.0.0.1:8420.")
+    try:
+        return _http(url, _given_token(), trust_env=True)
+    except OSError as error:
+        raise UsageError(f"cannot read SSL_CERT_FILE or SSL_CERT_DIR: {error.strerror}") from None
+    except (ValueError, ImportError, httpx.InvalidURL):  # Their words may quote its password.
+        remedy = "Give HTTPS_PROXY, HTTP_PROXY and ALL_PROXY an http:// or https:// URL."
+        raise UsageError("the environment's proxy cannot be used", remedy=remedy) from None
 
 
 def _given_token() -> str:

@@ -1,14 +1,10 @@
 """`gitsync run`."""
 
 import asyncio
-import contextlib
 import gc
-import signal
-from collections.abc import Coroutine
 from pathlib import Path
-from typing import Any
 
-from gitsync.cli.client import start_logs
+from gitsync.cli.process import start_logs, until_stopped
 from gitsync.system.state_folder import config_digest
 
 
@@ -27,20 +23,3 @@ def run_agent(config: Path, *, json_logs: bool) -> None:
             await asyncio.Future()
 
     until_stopped(serve())
-
-
-def until_stopped(work: Coroutine[Any, Any, None]) -> None:
-    """For work whose normal end is SIGTERM or Ctrl-C."""
-
-    async def main() -> None:
-        task = asyncio.current_task()
-        assert task
-        for number in (signal.SIGTERM, signal.SIGINT):
-            # Once: a second signal must not cut short the writes that are being finished.
-            asyncio.get_running_loop().add_signal_handler(
-                number, lambda: task.cancelling() or task.cancel()
-            )
-        with contextlib.suppress(asyncio.CancelledError):
-            await work
-
-    asyncio.run(main())

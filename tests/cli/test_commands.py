@@ -145,6 +145,25 @@ def test_init_writes_a_config_that_syncs(project, repo):
     assert sorted(path.name for path in project.host.iterdir()) == ["a", "b"]
 
 
+def test_init_finds_root_modules_and_says_what_it_cannot_place(project, repo):
+    def document(version, kind):
+        return json.dumps({"apiVersion": version, "kind": kind, "metadata": {"name": "a"}})
+
+    repo.commit(
+        {
+            "envs/prod/main.tf": 'module "net" {\n  source = "../../modules/net"\n}\n',
+            "modules/net/main.tf": 'output "id" {\n  value = 1\n}\n',
+            "cloud/queue.yaml": document("aws.gitsync/v1", "AWS::SQS::Queue"),
+            "rules/rule.yaml": document("gitsync/v1", "Policy"),
+        }
+    )
+    found = project.run("init", repo.path, "--force", "--json").json
+    assert found["stacks"] == ["envs/prod"]
+    assert "needs a target" in found["left_out"]["cloud"]
+    assert "`policies`" in found["left_out"]["rules"] and "base" in found["left_out"]["modules/net"]
+    project.run("validate")
+
+
 def test_init_takes_one_overlay_and_no_base(project, repo):
     need("kustomize")
     manifest = json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}})

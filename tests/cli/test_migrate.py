@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import yaml
 
+from gitsync.model.trees import merged
 from tests.support.charts import ChartServer, chart
 from tests.support.processes import need, until
 
@@ -18,6 +19,7 @@ GROUPS = {
     "source.extensions.fluxcd.io/v1beta1": "ArtifactGenerator",
 }
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+RECONCILE = "kustomize.toolkit.fluxcd.io/reconcile"
 AUTOMATED = {"automated": {"prune": True, "selfHeal": True}}
 
 
@@ -109,6 +111,7 @@ def test_flux_clusters_keep_their_differences_and_their_brakes(project, repo, ch
                 theirs("HelmRepository", "charts", "shop", url=charts.url, secretRef={"name": "s"}),
                 release("web", install={"remediation": {"retries": 3}}),
                 release("frozen", suspend=True),
+                merged(release("braked"), {"metadata": {"annotations": {RECONCILE: "disabled"}}}),
             ],
             "apps/test/kustomization.yaml": overlay("test"),
             "apps/live/kustomization.yaml": overlay("live"),
@@ -167,7 +170,7 @@ def test_flux_clusters_keep_their_differences_and_their_brakes(project, repo, ch
     assert made.lost >= {
         *(("frozen", None), ("bucket", None), ("signed", "spec.verify"), ("apps", "spec.force")),
         *(("web", "spec.install.remediation"), ("charts", "spec.secretRef")),
-        ("retagged", "spec.images"),
+        *(("retagged", "spec.images"), ("braked", None)),
     }
 
 
@@ -288,3 +291,41 @@ def test_a_live_cluster_s_objects_become_stacks_without_their_passwords(
     assert "dummy-" not in argo.text
     project.run("sync", "web", "-c", flux.file)
     assert cluster.get(f"/api/v1/namespaces/{namespace}/configmaps/top")["data"] == {"a": "b"}
+
+
+def test_misshapen_objects_are_left_out_or_restrained_and_the_rest_is_carried(
+    project, repo, tmp_path
+):
+    need("kustomize")
+    kept = config_map("kept")
+    kept["metadata"]["annotations"] = {"gitsync/prune": "false"}
+    generator = partial(theirs, "ArtifactGenerator", sources=[{"alias": []}])
+    commit(
+        repo,
+        {
+            "plain/map.yaml": [kept],
+            **chart(folder="odd", dependencies=5),
+            **chart(folder="url", dependencies=[{"repository": "https://[x"}]),
+            "argo/all.yaml": [
+                application("server", repo, destination={"server": "https://[x"}),
+                application("nul", repo, source={"targetRevision": "a\0"}),
+                application("odd", repo, "odd"),
+                application("url", repo, "url"),
+                application("limited", repo, project="odd"),
+                theirs("AppProject", "odd", "argocd", namespaceResourceWhitelist=5),
+                application("fine", repo),
+            ],
+            "clusters/one/all.yaml": [
+                generator("g", artifacts=[{"name": "copied", "copy": 5}]),
+                kustomization("copied", ".", "copied", "ExternalArtifact"),
+                kustomization("fine", "plain", commonMetadata={"annotations": None}),
+            ],
+        },
+    )
+    argo = Imported(project, "argocd", repo.path / "argo", tmp_path / "argo")
+    assert argo.stacks.keys() - argo.where("mode", "observe") == {"fine"}
+    assert argo.lost >= {(name, None) for name in ("server", "nul", "odd", "url", "limited")}
+    flux = Imported(project, "flux", repo.path, tmp_path / "flux")
+    assert ("copied", None) in flux.lost
+    [made] = project.run("render", "fine", "-c", flux.file, "--json").json["resources"]
+    assert made["metadata"] == kept["metadata"]

@@ -4,13 +4,16 @@ import asyncio
 import base64
 import copy
 import os
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gitsync
-from gitsync.config.load import Loaded, did_you_mean
+from gitsync.cli.output.data import Json
+from gitsync.cli.process import run_until_signal
+from gitsync.config.load import Loaded, did_you_mean, load_config
 from gitsync.config.schema import GitRef
 from gitsync.config.secret_files import secrets_and_paths
 from gitsync.config.values import Secret
@@ -31,8 +34,27 @@ _VALUES = "installed.yaml"
 _OF_THIS_MACHINE = ("listen", "state")
 
 
+def install(
+    config: Path,
+    image: str,
+    namespace: str,
+    path: str,
+    repository: str | None,
+    target: str | None,
+    values: Path | None,
+) -> Json:
+    loaded = load_config(config)
+    if not all(re.fullmatch(r"\w[\w.-]*", part) for part in path.split("/")):
+        raise UsageError("--path must be a folder of the repository, like ops/gitsync")
+    clusters = [name for name, one in loaded.config.targets.items() if one.type == "kubernetes"]
+    repository = _the_one("repository", repository, list(loaded.config.repositories))
+    target = _the_one("target", target, clusters)
+    work = _Bootstrap(loaded, image, namespace, path, repository, target, values)
+    return run_until_signal(work.run())
+
+
 @dataclass(frozen=True)
-class Bootstrap:
+class _Bootstrap:
     loaded: Loaded
     image: str
     namespace: str
@@ -41,7 +63,7 @@ class Bootstrap:
     target: str
     more_values: Path | None
 
-    async def run(self) -> dict[str, Any]:
+    async def run(self) -> Json:
         """Safe to repeat. Git comes first: what runs is never ahead of what is committed."""
         settings = self.loaded.targets[self.target].settings
         assert isinstance(settings, KubernetesSettings)
@@ -113,7 +135,11 @@ class Bootstrap:
         if not isinstance(more, dict) or more.keys() & {"image", "config"}:
             remedy = "Give the chart's values, without `image` and `config`."
             raise UsageError("these values cannot be used", where=file, remedy=remedy)
-        ours = {key: [*more.get(key, ()), s["metadata"]["name"]] for key, s in secrets.items()}
+        ours = {}
+        for key, secret in secrets.items():
+            if not isinstance(given := more.get(key) or [], list):
+                raise UsageError(f"`{key}` is not a list of names", where=file)
+            ours[key] = [*given, secret["metadata"]["name"]]
         return to_yaml([{"image": self.image, **more, **ours, "config": self._config()}]).encode()
 
     async def _rendered(self, values: bytes) -> list[Resource]:
@@ -154,7 +180,7 @@ class Bootstrap:
         return commit
 
 
-def the_one(what: str, given: str | None, choices: list[str]) -> str:
+def _the_one(what: str, given: str | None, choices: list[str]) -> str:
     if given in choices or (given is None and len(choices) == 1):
         return given or choices[0]
     raise UsageError(f"name the {what} with --{what}", remedy=did_you_mean(given or "", choices))

@@ -1,6 +1,7 @@
 """`gitsync init`: finds the stacks of a repository by rendering its folders."""
 
 import os
+import posixpath
 import re
 import tempfile
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from gitsync.cli.client import run_until_signal
+from gitsync.cli.process import run_until_signal
 from gitsync.config.schema import Config, GitRef, RepositorySettings, Stack, StackSettings
 from gitsync.model.documents import parse
 from gitsync.model.errors import GitsyncError, UsageError
@@ -26,6 +27,7 @@ from gitsync.source.mirror import Mirror
 _REPOSITORY = "infra"
 _MANIFEST = re.compile(r"\.(ya?ml|json)$", re.IGNORECASE)
 _PROGRAM_INPUT = re.compile(r"^Chart\.yaml$|\.(tf|tofu)(\.json)?$")
+_TARGET_OF_GROUP = {"files.gitsync": "host", "opentofu.gitsync": "tofu"}
 _HEADER = "# Look with `gitsync plan` before the first `gitsync sync` or `gitsync run`.\n"
 
 
@@ -37,8 +39,14 @@ class _Candidate:
 
     @property
     def targets(self) -> list[str]:
-        is_file = (resource.ref.group == "files.gitsync" for resource in self.resources)
-        return sorted({"host" if one else "cluster" for one in is_file})
+        groups = {one.ref.group for one in self.resources} - {"gitsync"}
+        return sorted({_TARGET_OF_GROUP.get(group, "cluster") for group in groups}) or ["cluster"]
+
+    @property
+    def files_read(self) -> set[str]:
+        modules = (one for one in self.resources if one.ref.group == "opentofu.gitsync")
+        called = (path for one in modules for path in one.body["spec"].get("files", ()))
+        return {*(one.origin.file for one in self.resources), *called}
 
 
 def write_config(
@@ -62,6 +70,7 @@ def write_config(
         raise GitsyncError(f"found no stack: commit a folder of manifests first{reasons}")
     known = {
         "cluster": {"type": "kubernetes"},
+        "tofu": {"type": "opentofu"},
         "host": {
             "type": "files",
             "root": str(root) if root.is_absolute() else os.path.relpath(root, folder),
@@ -96,7 +105,9 @@ async def _survey(settings: RepositorySettings) -> tuple[list[_Candidate], dict[
                 options = StackSettings(path=one.path, exclude=one.exclude)
                 stack = Stack(one.path, one.path, _REPOSITORY, GitRef(), options)
                 try:
-                    one.resources = await renderer.render(snapshot, stack, Access.OFFLINE)
+                    resources = await renderer.render(snapshot, stack, Access.OFFLINE)
+                    _require_guessable_target(resources)
+                    one.resources = resources
                 except GitsyncError as error:
                     left_out[one.path or "."] = str(error)
         finally:
@@ -105,19 +116,30 @@ async def _survey(settings: RepositorySettings) -> tuple[list[_Candidate], dict[
     return _without_overlaps([one for one in candidates if one.resources], left_out), left_out
 
 
+def _require_guessable_target(resources: list[Resource]) -> None:
+    for ref in (one.ref for one in resources):
+        if (ref.group, ref.kind) == ("gitsync", "Policy"):
+            raise GitsyncError("it holds policies", remedy="Name it in a stack's `policies`.")
+        if ref.group.endswith(".gitsync") and ref.group not in _TARGET_OF_GROUP:
+            remedy = "Add one to gitsync.yaml, and a stack for this folder."
+            raise GitsyncError(f"{ref.api_version} needs a target with settings", remedy=remedy)
+
+
 def _candidates(snapshot: Snapshot, path: str) -> Iterator[_Candidate]:
     files, folders = _listing(snapshot, path)
     if any(_PROGRAM_INPUT.search(name) for name in files):
         yield _Candidate(path)
         return
-    below = [one for name in folders for one in _candidates(snapshot, _join(path, name))]
+    below = [one for name in folders for one in _candidates(snapshot, posixpath.join(path, name))]
     manifests = [name for name in files if _MANIFEST.search(name)]
     if any(name in KUSTOMIZATION_FILES for name in files):
         yield _Candidate(path)
         yield from (one for one in below if _is_kustomization(snapshot, one.path))
         return
-    if any(_holds_resources(snapshot, _join(path, name)) for name in manifests):
-        others = [name for name in manifests if not _holds_resources(snapshot, _join(path, name))]
+    if any(_holds_resources(snapshot, posixpath.join(path, name)) for name in manifests):
+        others = [
+            name for name in manifests if not _holds_resources(snapshot, posixpath.join(path, name))
+        ]
         yield _Candidate(path, [*others, *(f"{name}/**" for name in folders)])
     yield from below
 
@@ -127,12 +149,14 @@ def _listing(snapshot: Snapshot, path: str) -> tuple[list[str], list[str]]:
     files, folders = [], []
     for name in snapshot.children(path):
         try:
-            entry = snapshot.find(_join(path, name))
+            entry = snapshot.find(posixpath.join(path, name))
         except GitsyncError:
             continue
-        if entry and not name.startswith(".") and not entry.is_folder:
+        if entry is None or name.startswith("."):
+            continue
+        if not entry.is_folder:
             files.append(name)
-        elif entry and not name.startswith(".") and entry.real_path == _join(path, name):
+        elif entry.real_path == posixpath.join(path, name):
             folders.append(name)
     return files, folders
 
@@ -153,11 +177,15 @@ def _without_overlaps(candidates: list[_Candidate], left_out: dict[str, str]) ->
     """Drops the bases of others, and all but the first of those that want the same resource."""
     readers: dict[str, list[str]] = {}
     for one in candidates:
-        for file in {resource.origin.file for resource in one.resources}:
+        for file in one.files_read:
             readers.setdefault(file, []).append(one.path)
     # Of the folders that read one file, the base is the one that holds it most closely.
     bases = {
-        max((path for path in paths if file.startswith(_join(path, ""))), key=len, default=None)
+        max(
+            (path for path in paths if file.startswith(posixpath.join(path, ""))),
+            key=len,
+            default=None,
+        )
         for file, paths in readers.items()
         if len(paths) > 1
     }
@@ -190,7 +218,3 @@ def _definitions(candidates: list[_Candidate]) -> dict[str, dict[str, Any]]:
             **({"exclude": one.exclude} if one.exclude else {}),
         }
     return definitions
-
-
-def _join(folder: str, name: str) -> str:
-    return f"{folder}/{name}" if folder else name

@@ -1,29 +1,26 @@
 """`--follow`: a line for each thing that happens, until Ctrl-C. With --json, each is an object."""
 
-import asyncio
-import contextlib
-import json
-import sys
-from collections.abc import Coroutine
-from typing import Any
-
-from gitsync.cli import text
-from gitsync.cli.client import Client, Json, run_until_signal
+from gitsync.cli.client import Client
+from gitsync.cli.output import text
+from gitsync.cli.output.data import Json, print_json_line
+from gitsync.cli.output.printing import show
+from gitsync.cli.process import remark, until_stopped
+from gitsync.model.wording import counted
 
 
 def events(client: Client, asked: Json, after: int | None, *, as_json: bool) -> None:
     position = {} if after is None else {"after": after}
 
-    async def show() -> None:
+    async def listen() -> None:
         async for name, id, data in client.follow("/events/stream", lambda: asked | position):
             if name == "gap":
                 warn_of_gap(position.get("after"))
             elif name == "event":
-                _print(data) if as_json else text.show([text.event(data)])
+                print_json_line(data) if as_json else show([text.event(data)])
             if id:
                 position["after"] = int(id)
 
-    _until_stopped(show())
+    until_stopped(listen())
 
 
 def matches(client: Client, asked: Json, *, as_json: bool) -> None:
@@ -37,9 +34,9 @@ def matches(client: Client, asked: Json, *, as_json: bool) -> None:
         if is_gone or match != before:
             change = "removed" if is_gone else "changed" if before else "added"
             movement = {"change": change, "resource": match}
-            _print(movement) if as_json else text.show([text.movement(change, match)])
+            print_json_line(movement) if as_json else show([text.movement(change, match)])
 
-    async def show() -> None:
+    async def listen() -> None:
         unconfirmed: set[str] = set()
         async for name, _, data in client.follow("/query/stream", lambda: asked):
             if name == "start":
@@ -53,27 +50,13 @@ def matches(client: Client, asked: Json, *, as_json: bool) -> None:
             elif name == "skipped":
                 warn_of_skipped(data)
 
-    _until_stopped(show())
+    until_stopped(listen())
 
 
 def warn_of_gap(after: int | None) -> None:
-    warning = f"warning: the log no longer has all the events after {after}; these are what is left"
-    print(warning, file=sys.stderr)
+    remark(f"warning: the log no longer has all the events after {after}; these are what is left")
 
 
 def warn_of_skipped(skipped: Json) -> None:
     if count := skipped["count"]:
-        note = f"note: no answer for {count} resource{'s' * (count != 1)}, as {skipped['example']}"
-        print(text.printable(note), file=sys.stderr)
-
-
-def _print(data: Json) -> None:
-    print(json.dumps(data), flush=True)
-
-
-def _until_stopped(work: Coroutine[Any, Any, None]) -> None:
-    async def quietly() -> None:
-        with contextlib.suppress(asyncio.CancelledError):  # That is how it is meant to end.
-            await work
-
-    run_until_signal(quietly())
+        remark(f"note: no answer for {counted(count, 'resource')}, as {skipped['example']}")

@@ -1,18 +1,17 @@
-"""`gitsync watch`: the engine, with a working folder in place of one repository."""
+"""The engine, with a working folder in place of one repository."""
 
 import asyncio
 import contextlib
-import json
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from gitsync.agent import Agent, opened
-from gitsync.cli import text
-from gitsync.cli.client import start_logs
-from gitsync.cli.daemon import until_stopped
-from gitsync.cli.saves import Saves
-from gitsync.cli.working_folder import WorkingFolder
+from gitsync.cli.output import text
+from gitsync.cli.output.data import print_json_line
+from gitsync.cli.output.printing import show
+from gitsync.cli.process import remark, start_logs, until_stopped
+from gitsync.cli.watch.saves import Saves
+from gitsync.cli.watch.working_folder import WorkingFolder
 from gitsync.config.load import Loaded, load_config
 from gitsync.config.schema import Config, TokenSettings
 from gitsync.config.values import Secret
@@ -59,7 +58,7 @@ async def _watch(
         url = await closing.enter_async_context(serving(app, Config(listen="127.0.0.1:0")))
         closing.enter_context(agent.folder.announced(Announcement(url, config_digest(loaded.path))))
         session = _Session(agent, repository, patterns, as_json)
-        print(f"Watching {folder.path}. Ctrl-C stops, and leaves all in place.", file=sys.stderr)
+        remark(f"Watching {folder.path}. Ctrl-C stops, and leaves all in place.")
         await session.sync()
         obstacle = None
         while True:
@@ -70,7 +69,7 @@ async def _watch(
                 obstacle = None
             except GitsyncError as error:
                 if obstacle != (obstacle := str(error)):
-                    print(text.printable(f"Not synced: {error}"), file=sys.stderr)
+                    remark(f"Not synced: {error}")
 
 
 class _Session:
@@ -109,10 +108,9 @@ class _Session:
         self._shown |= {status.name: _gist(status) for status in statuses}
         stacks = [status.model_dump(mode="json") for status in statuses]
         if self._as_json:
-            print(json.dumps({"stacks": stacks}))
+            print_json_line({"stacks": stacks})
         else:
-            text.show(text.stacks_in_full(stacks))
-        sys.stdout.flush()
+            show(text.stacks_in_full(stacks))
 
 
 def _gist(status: StackStatus) -> tuple[str, str]:

@@ -4,12 +4,11 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from gitsync.cli.text import printable
+from gitsync.cli.output.data import Json
 from gitsync.model.links import LINK_WORDS
-
-Json = dict[str, Any]
+from gitsync.model.wording import printable
 
 
 class _Branch(NamedTuple):

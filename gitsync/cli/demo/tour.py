@@ -1,17 +1,18 @@
-"""`gitsync demo`: the real agent, on a throwaway repository and folder."""
+"""The real agent, on a throwaway repository and folder."""
 
 import asyncio
 import contextlib
-import json
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from gitsync.cli import demo_scene, text
-from gitsync.cli.client import Client, run_until_signal, start_logs
+from gitsync.cli.client import Client
+from gitsync.cli.demo import scene
+from gitsync.cli.output import text
+from gitsync.cli.output.data import Json, print_json
+from gitsync.cli.output.printing import show
+from gitsync.cli.process import remark, run_until_signal, start_logs
 from gitsync.config.load import load_config
 from gitsync.model.errors import GitsyncError
 from gitsync.service import running
@@ -76,66 +77,52 @@ class _Demo:
                 "3. Someone edits the file by hand; the drift is repaired.", 3, 8
             )
             if self._as_json:
-                print(json.dumps({"runs": runs}, indent=2), flush=True)
+                print_json({"runs": runs})
         if keep:
             start_logs("error")  # The trouble to come is meant.
             self._config.write_text(_CONFIG + _MORE_STACKS)
-            await self._record(*demo_scene.OPENING)
+            await self._record(*scene.OPENING)
             async with running(load_config(self._config), config_digest(self._config)) as url:
                 await self._set_the_scene()
                 await self._stay(url)
 
-    async def _show(self, caption: str, run_count: int, workers: int) -> list[dict[str, Any]]:
+    async def _show(self, caption: str, run_count: int, workers: int) -> list[Json]:
         """Waits for the agent's own record of the step, and checks the file itself."""
-
-        def is_done(runs: list[dict[str, Any]]) -> bool:
-            return (
-                len(runs) >= run_count
-                and self._live.is_file()
-                and (f"workers = {workers}" in self._live.read_text())
-            )
-
-        runs = await self._history_once(is_done)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            runs: list[Json] = (await self._client.call("GET", "/history"))["runs"]
+            live = self._live.read_text() if self._live.is_file() else ""
+            if len(runs) >= run_count and f"workers = {workers}" in live:
+                break
+            if time.monotonic() > deadline:
+                last = runs[0]["message"] if runs else ""
+                raise GitsyncError(f"the demo did not converge: {last}")
+            await asyncio.sleep(0.05)
         if not self._as_json:
             run = runs[0]
             print(f"\n{caption}")
             stack = {**run, "name": run["stack"], "state": run["outcome"], "notes": [], "done": 0}
-            text.show(text.stacks_in_full([stack]))
+            show(text.stacks_in_full([stack]))
         return runs
-
-    async def _history_once(
-        self, is_done: Callable[[list[dict[str, Any]]], bool]
-    ) -> list[dict[str, Any]]:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while True:
-            runs: list[dict[str, Any]] = (await self._client.call("GET", "/history"))["runs"]
-            if is_done(runs):
-                return runs
-            if time.monotonic() > deadline:
-                raise GitsyncError(
-                    f"the demo did not converge: {runs[0]['message'] if runs else ''}"
-                )
-            await asyncio.sleep(0.05)
 
     async def _set_the_scene(self) -> None:
         """Leaves a stack in each state that is worth a look."""
         await self._client.call("POST", "/sync", json={})
-        for commit in demo_scene.COMMITS:
+        for commit in scene.COMMITS:
             await self._record(*commit)
             await self._client.call("POST", "/sync", json={})
-        await self._client.call("POST", "/pause", json=demo_scene.PAUSE)
-        path, content = demo_scene.EDIT
+        await self._client.call("POST", "/pause", json=scene.PAUSE)
+        path, content = scene.EDIT
         (self._live.parent / path).write_text(content)
         await self._client.call("POST", "/sync", json={})
 
     async def _stay(self, url: str) -> None:
         token = StateFolder(self._config.parent / ".gitsync").token_file.read_text().strip()
-        print(
+        remark(
             f"\nOpen the web page: {url}/#token={token}"
             "\nIt has a deletion to approve, a broken commit, drift and a pause."
             f"\n\nThe agent stays up until Ctrl-C. Commit in {self._repository}, edit {self._live},"
-            f"\nand look with: gitsync status -c {self._config}",
-            file=sys.stderr,
+            f"\nand look with: gitsync status -c {self._config}"
         )
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.Future()

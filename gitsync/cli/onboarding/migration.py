@@ -4,14 +4,14 @@ import os
 import posixpath
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
 from gitsync.agent import opened
-from gitsync.cli.client import run_until_signal, start_logs
-from gitsync.cli.output_folder import write_files
-from gitsync.cli.results import print_json
-from gitsync.cli.text import printable
+from gitsync.cli.onboarding.output_folder import require_free, write_files
+from gitsync.cli.output.data import print_json
+from gitsync.cli.process import run_until_signal, start_logs
 from gitsync.config.load import Loaded, load_config
 from gitsync.config.schema import GitRef
 from gitsync.config.values import Secret
@@ -23,6 +23,7 @@ from gitsync.migrate.library import Checkout, Library, without_login
 from gitsync.model.cluster import Capabilities, Inspectable
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.resource import Document, Origin, Ref, Resource
+from gitsync.model.wording import printable
 from gitsync.model.writing import to_yaml
 
 _HEADER = "# Check `targets`, and look with `gitsync plan` before the first sync.\n"
@@ -38,9 +39,7 @@ def migrate(
     if loaded and file.resolve() == config.resolve():
         remedy = "Give another folder with --out."
         raise UsageError("the new stacks would replace this file", where=config, remedy=remedy)
-    if file.exists() and not force:
-        remedy = "Choose another folder with --out, or overwrite it with --force."
-        raise UsageError("it exists already", where=file, remedy=remedy)
+    require_free([file], force=force)
     draft = run_until_signal(_convert(tool, source, loaded, file.parent))
     losses = [printable(str(loss)).replace("\n", " ") for loss in draft.all_losses()]
     if not draft.stacks:
@@ -64,7 +63,11 @@ def migrate(
             "not_carried": list(map(asdict, draft.all_losses())),
         }
         print_json(result)
-        return
+    else:
+        _tell(file, document, files, losses)
+
+
+def _tell(file: Path, document: Document, files: Iterable[Path], losses: list[str]) -> None:
     print(f"Wrote {file} with the stacks: {', '.join(document['stacks'])}")
     for path in files:
         print(f"Wrote {path}, which its stack needs: commit and push it.")

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from secrets import token_hex
 
@@ -21,12 +21,15 @@ def file_stem(text: str, taken: set[str]) -> str:
     return stem
 
 
+def require_free(paths: Iterable[Path], *, force: bool) -> None:
+    for path in () if force else filter(os.path.lexists, paths):
+        remedy = "Choose another folder with --out, or overwrite it with --force."
+        raise UsageError("it exists already", where=path, remedy=remedy)
+
+
 def write_files(files: Mapping[Path, str], *, force: bool) -> None:
     """None is written if one is in the way. A link is replaced, never written through."""
-    in_the_way = [path for path in files if os.path.lexists(path)]
-    if in_the_way and not force:
-        remedy = "Choose another folder with --out, or overwrite it with --force."
-        raise UsageError("it exists already", where=in_the_way[0], remedy=remedy)
+    require_free(files, force=force)
     for path, text in files.items():
         draft = path.with_name(f".{token_hex(8)}.new")
         try:

@@ -2,17 +2,15 @@
 
 import os
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gitsync.agent import Agent, opened
-from gitsync.cli.client import run_until_signal, start_logs
-from gitsync.cli.output_folder import file_stem, write_files
-from gitsync.cli.results import print_json
-from gitsync.cli.text import printable
+from gitsync.cli.onboarding.output_folder import file_stem, write_files
+from gitsync.cli.output.data import print_json
+from gitsync.cli.process import remark, run_until_signal, start_logs
 from gitsync.config.load import did_you_mean, load_config
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.fields import parse_path
@@ -26,7 +24,7 @@ _OPENING = "${gitsync:"
 _SOPS_SECONDS = 60.0
 
 
-def discoverable(agent: Agent, target: str) -> Discoverable:
+def _discoverable(agent: Agent, target: str) -> Discoverable:
     providers = agent.engine.planner.targets.providers
     if target not in providers:
         raise UsageError(f"no target is called {target}", remedy=did_you_mean(target, providers))
@@ -77,7 +75,7 @@ class Import:
         else:
             print("---\n".join(one.text for one in manifests), end="")
         for name, reason in left_out.items():
-            print(printable(f"Left out {name}: {reason}"), file=sys.stderr)
+            remark(f"Left out {name}: {reason}")
 
     def _check_arguments(self) -> None:
         if not re.fullmatch(r"[a-z0-9][-a-z0-9]*", self.namespace):
@@ -90,7 +88,7 @@ class Import:
 
     async def _gather(self) -> tuple[list[_Manifest], dict[str, str]]:
         async with opened(load_config(self.config), writes=False) as agent:
-            source = discoverable(agent, self.target)
+            source = _discoverable(agent, self.target)
             provider = agent.engine.planner.targets[self.target]
             place, scope = await provider.locate(), Scope("import", self.namespace)
             if self.out and Path(place).is_absolute() and self.out.resolve().is_relative_to(place):

@@ -1,0 +1,131 @@
+"""The commands that only look."""
+
+from typing import TYPE_CHECKING, Any
+
+from click import IntRange, argument, command, option
+
+from gitsync.cli.commands.shared import FAILED, Names, any_stacks, connected, flag
+from gitsync.cli.output import text
+from gitsync.cli.output.data import Json, print_json
+from gitsync.cli.output.printing import show
+
+if TYPE_CHECKING:
+    from gitsync.cli.client import Client, Request
+
+
+@command()
+@any_stacks
+@connected()
+def status(client: "Client", stacks: Names, as_json: bool) -> None:
+    """Show where each stack stands. For one stack, also why, and what comes next."""
+    if as_json:
+        print_json(client.get("/stacks", stack=stacks))
+        return
+
+    def explanation(answer: Json) -> "Request | None":
+        is_one = len(answer.get("stacks", ())) == 1
+        return ("/explanation", {"stack": answer["stacks"][0]["name"]}) if is_one else None
+
+    result, *more = client.get_all(("/stacks", {"stack": stacks}), explanation)
+    text.show_status_table(result["stacks"])
+    for explained in more:
+        text.show_explanation(explained, result["stacks"][0])
+
+
+@command()
+@any_stacks
+@option("--limit", "-n", type=IntRange(1, 1000), default=20, metavar="N", help="How many runs.")
+@connected()
+def history(client: "Client", stacks: Names, limit: int, as_json: bool) -> None:
+    """Show the newest runs."""
+    result = client.get("/history", stack=stacks, limit=limit)
+    print_json(result) if as_json else text.show_history_table(result["runs"])
+
+
+@command()
+@any_stacks
+@flag("--follow", "-f", help="Go on as things happen.")
+@option("--after", type=IntRange(0), metavar="ID", help="All since this event, not the newest few.")
+@option("--limit", "-n", type=IntRange(0, 1000), default=20, metavar="N", help="How many.")
+@connected()
+def events(
+    client: "Client", stacks: Names, follow: bool, after: int | None, limit: int, as_json: bool
+) -> None:
+    """Show what the agent has done, oldest first."""
+    from gitsync.cli.output import following
+
+    asked = {"stack": stacks, "limit": limit}
+    if follow:
+        following.events(client, asked, after, as_json=as_json)
+        return
+
+    def page(after: int | None) -> "Request":
+        return "/events", asked if after is None else {**asked, "after": after, "limit": 1000}
+
+    pages = client.get_all(page(after), lambda last: page(last["next"]) if last["more"] else None)
+    found = [event for one in pages for event in one["events"]]
+    missed = any(one["missed"] for one in pages)
+    if as_json:
+        print_json({**pages[-1], "events": found, "missed": missed})
+    else:
+        show(map(text.event, found)) if found else print("No events.")
+    if missed:
+        following.warn_of_gap(after)
+
+
+@command()
+@argument(
+    "expression",
+    default="true",
+    metavar="[EXPR]",
+    help="CEL, over kind, name, ns, api_version, stack, target, health, reason, resource "
+    "(as declared) and live. Default: everything.",
+)
+@option("--column", "-o", multiple=True, metavar="[TITLE=]EXPR", help="Show this too. Repeatable.")
+@option("--stack", multiple=True, metavar="STACK", help="Only these. Repeatable.")
+@option("--target", metavar="NAME", help="With --kind: all that this target holds.")
+@option("--kind", metavar="KIND", help="Such as Pod.")
+@flag("--follow", "-f", help="Go on as matches change.")
+@connected()
+def query(client: "Client", expression: str, follow: bool, as_json: bool, **given: Any) -> None:
+    """Find resources across every stack, as in: kind == "Deployment" && health != "healthy"."""
+    from gitsync.cli.output import following
+
+    asked: Json = {"expression": expression, **{key: one for key, one in given.items() if one}}
+    if follow:
+        following.matches(client, asked, as_json=as_json)
+        return
+    asked["limit"] = 50_000
+    pages = client.get_all(
+        ("/query", asked),
+        lambda last: last["next"] and ("/query", {**asked, "after": last["next"]}),
+    )
+    found = [match for page in pages for match in page["resources"]]
+    if as_json:
+        print_json({**pages[-1], "resources": found})
+    else:
+        text.show_matches(found) if found else print("Nothing matches.")
+    following.warn_of_skipped(pages[-1]["skipped"])
+
+
+@command()
+@flag("--test-alerts", help="Send each receiver one.")
+@connected()
+def doctor(client: "Client", test_alerts: bool, as_json: bool) -> None:
+    """Test each repository, forge, target and program. Exits 1 if any fails."""
+    result = client.post("/doctor", test_alerts=test_alerts)
+    print_json(result) if as_json else show(text.findings(result["findings"]))
+    if any(one["result"] == "failed" for one in result["findings"]):
+        raise SystemExit(FAILED)
+
+
+@command()
+@any_stacks
+@connected()
+def audit(client: "Client", stacks: Names, as_json: bool) -> None:
+    """List the live resources that break a policy. Changes nothing."""
+    result = client.post("/audit", stacks=stacks)
+    print_json(result) if as_json else show(text.audits(result["stacks"]))
+    rulings = {one["ruling"] for stack in result["stacks"] for one in stack["violations"]}
+    if rulings - {"warn"} or any(stack["error"] for stack in result["stacks"]):
+        raise SystemExit(FAILED)

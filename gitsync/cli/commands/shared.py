@@ -1,0 +1,104 @@
+"""The arguments, output and exit statuses that several commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from click import argument, option
+
+from gitsync.cli.output import text
+from gitsync.cli.output.data import Json, print_json
+from gitsync.cli.output.printing import show
+
+Command = Callable[..., None]
+Names = tuple[str, ...]
+
+FAILED, CHANGES_REMAIN = 1, 3
+
+CHECKOUT = click.Path(exists=True, file_okay=False, path_type=Path)
+
+any_stacks = argument(
+    "stacks", nargs=-1, metavar="[STACK]...", help="Names or globs. Default: all."
+)
+some_stacks = argument(
+    "stacks", nargs=-1, required=True, metavar="STACK...", help="Names or globs."
+)
+which_repository = option(
+    "--repository", metavar="NAME", help="Which repository --ref or --dir stands for."
+)
+
+
+def flag(*names: str, help: str) -> Callable[[Command], Command]:
+    return option(*names, is_flag=True, help=help)
+
+
+def configured(command: Command) -> Command:
+    """Gives the command `config` and `as_json`."""
+    return option(
+        "--config",
+        "-c",
+        type=click.Path(readable=False, path_type=Path),
+        default="gitsync.yaml",
+        envvar="GITSYNC_CONFIG",
+        show_envvar=True,
+        metavar="FILE",
+        help="The gitsync.yaml.",
+    )(flag("--json", "as_json", help="Print JSON.")(command))
+
+
+def connected(**how: bool) -> Callable[[Command], Command]:
+    """Gives the command `as_json` and a `client`, of which `how` sets the flags."""
+
+    def decorated(command: Command) -> Command:
+        @option(
+            "--server",
+            envvar="GITSYNC_SERVER",
+            show_envvar=True,
+            metavar="URL",
+            help="Ask this agent, with GITSYNC_TOKEN.",
+        )
+        @configured
+        @functools.wraps(command)
+        def with_client(config: Path, server: str | None, **given: Any) -> None:
+            from gitsync.cli.client import Client
+
+            command(client=Client(config, server, **how), **given)
+
+        return with_client
+
+    return decorated
+
+
+def previewing(command: Command) -> Command:
+    """Gives the command `preview`: the body of a request for other content than the tip."""
+
+    @option("--ref", metavar="REF", help="A branch, tag or commit in place of the followed one.")
+    @option(
+        "--dir",
+        "folder",
+        type=CHECKOUT,
+        metavar="PATH",
+        help="A checkout's root, uncommitted work included.",
+    )
+    @which_repository
+    @functools.wraps(command)
+    def with_preview(
+        stacks: Names, ref: str | None, folder: Path | None, repository: str | None, **given: Any
+    ) -> None:
+        path = str(folder.absolute()) if folder else None
+        preview = {"stacks": stacks, "ref": ref, "dir": path, "repository": repository}
+        command(preview=preview, **given)
+
+    return with_preview
+
+
+def print_stacks(result: Json, as_json: bool, *, fields: bool = False) -> None:
+    """`fields`: those of what is created, too."""
+    print_json(result) if as_json else show(text.stacks_in_full(result["stacks"], fields=fields))
+
+
+def exit_if_failed(result: Json) -> None:
+    if any(stack["state"] == "failed" for stack in result["stacks"]):
+        raise SystemExit(FAILED)

@@ -1,0 +1,96 @@
+"""The commands that steer a stack."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from click import argument, command, option
+
+from gitsync.cli.commands.shared import (
+    CHANGES_REMAIN,
+    FAILED,
+    Names,
+    connected,
+    exit_if_failed,
+    flag,
+    print_stacks,
+    some_stacks,
+)
+from gitsync.cli.output.data import print_json
+from gitsync.model.errors import UsageError
+from gitsync.model.wording import printable
+
+if TYPE_CHECKING:
+    from gitsync.cli.client import Client
+
+_one_stack = argument("stack", help="Its name.")
+_named_stacks = argument("stacks", nargs=-1, metavar="[STACK]...", help="Names or globs.")
+_every_stack = flag("--all", "everything", help="Every stack.")
+
+
+@command()
+@_one_stack
+@argument("digest", help="As `plan` or `status` shows it.")
+@connected(writes=True)
+def approve(client: "Client", stack: str, digest: str, as_json: bool) -> None:
+    """Apply the held plan that has this digest."""
+    result = client.post("/approve", stack=stack, digest=digest)
+    print_stacks(result, as_json)
+    exit_if_failed(result)
+
+
+@command()
+@_one_stack
+@option("--to", metavar="REV", help="Default: its last healthy revision.")
+@option(
+    "--reason", default="", show_default=False, metavar="TEXT", help="Shown to whoever finds it so."
+)
+@flag("--dry-run", help="Show the plan; change nothing.")
+@connected()
+def rollback(client: "Client", dry_run: bool, as_json: bool, **asked: Any) -> None:
+    """Return a stack to an earlier revision, and keep it there until `resume`."""
+    result = replace(client, writes=not dry_run).post("/rollback", dry_run=dry_run, **asked)
+    print_stacks(result, as_json, fields=dry_run)
+    if dry_run:
+        exit_if_failed(result)
+    elif left := [one for one in result["stacks"] if not (one["rollback"] or {}).get("done")]:
+        raise SystemExit(CHANGES_REMAIN if all(one["digest"] for one in left) else FAILED)
+
+
+@command()
+@_named_stacks
+@option("--reason", required=True, metavar="TEXT", help="Shown to whoever finds it paused.")
+@option("--for", "duration", metavar="DURATION", help="Resume by itself, as after 2h.")
+@_every_stack
+@connected()
+def pause(client: "Client", stacks: Names, everything: bool, as_json: bool, **asked: Any) -> None:
+    """Stop all writes of a stack, at once, until `resume`."""
+    print_stacks(client.post("/pause", stacks=_named_or_all(stacks, everything), **asked), as_json)
+
+
+@command()
+@_named_stacks
+@_every_stack
+@connected()
+def resume(client: "Client", stacks: Names, everything: bool, as_json: bool) -> None:
+    """End a pause, or else a rollback."""
+    print_stacks(client.post("/resume", stacks=_named_or_all(stacks, everything)), as_json)
+
+
+@command()
+@some_stacks
+@connected(writes=True)
+def forget(client: "Client", stacks: Names, as_json: bool) -> None:
+    """Stop managing a stack's resources, without touching them."""
+    result = client.post("/forget", stacks=stacks)
+    if as_json:
+        print_json(result)
+        return
+    for name, count in result["forgotten"].items():
+        said = f"{name}: forgot {count}, touching none. What git still declares is adopted anew."
+        print(printable(said))
+
+
+def _named_or_all(stacks: Names, everything: bool) -> Names:
+    if bool(stacks) == everything:
+        raise UsageError("name the stacks, or give --all")
+    return stacks or ("*",)

@@ -1,0 +1,93 @@
+"""The commands that preview and apply."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from click import command, option
+
+from gitsync.cli.commands.shared import (
+    CHANGES_REMAIN,
+    FAILED,
+    Names,
+    any_stacks,
+    connected,
+    exit_if_failed,
+    flag,
+    previewing,
+    print_stacks,
+    some_stacks,
+)
+from gitsync.cli.output import text
+from gitsync.cli.output.data import Json, print_json
+from gitsync.cli.output.printing import show
+from gitsync.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from gitsync.cli.client import Client
+
+
+@command()
+@any_stacks
+@option("--wait/--no-wait", default=True, help="Wait for health.")
+@flag("--take-over", help="Adopt what another store marked, or a replaced target.")
+@option("--break-glass", metavar="REASON", help="Pass every gate with this commit, on record.")
+@connected(writes=True)
+def sync(
+    client: "Client",
+    stacks: Names,
+    wait: bool,
+    take_over: bool,
+    break_glass: str | None,
+    as_json: bool,
+) -> None:
+    """Fetch, run one pass, and wait for health."""
+    extra = {} if break_glass is None else {"break_glass": break_glass}  # Older agents refuse it.
+    result = client.post("/sync", stacks=stacks, wait=wait, take_over=take_over, **extra)
+    print_stacks(result, as_json)
+    exit_if_failed(result)
+    if wait and any((s["state"], s["health"]) == ("synced", "degraded") for s in result["stacks"]):
+        raise SystemExit(FAILED)
+    if any(stack["state"] != "synced" for stack in result["stacks"]):
+        raise SystemExit(CHANGES_REMAIN)
+
+
+@command()
+@any_stacks
+@previewing
+@flag("--exit-code", help="Exit 3 if anything would change.")
+@flag("--markdown", help="Print the comment that a pull request would get.")
+@connected()
+def plan(client: "Client", preview: Json, exit_code: bool, markdown: bool, as_json: bool) -> None:
+    """Fetch and show what would change. Changes nothing."""
+    if markdown and as_json:
+        raise UsageError("--markdown and --json exclude each other")
+    client = replace(client, local=preview["dir"] is not None)
+    result = client.post("/plan/markdown" if markdown else "/plan", **preview)
+    print(result["markdown"], end="") if markdown else print_stacks(result, as_json, fields=True)
+    exit_if_failed(result)
+    if exit_code and any(one["changes"] or one["state"] == "held" for one in result["stacks"]):
+        raise SystemExit(CHANGES_REMAIN)
+
+
+@command()
+@any_stacks
+@previewing
+@connected(local=True, offline=True)
+def validate(client: "Client", preview: Json, as_json: bool) -> None:
+    """Check gitsync.yaml and the manifests, without contacting a target."""
+    result = client.post("/validate", **preview)
+    print_json(result) if as_json else show(text.validities(result["stacks"]))
+    if not all(stack["valid"] for stack in result["stacks"]):
+        raise SystemExit(FAILED)
+
+
+@command()
+@some_stacks
+@previewing
+@connected(local=True, offline=True)
+def render(client: "Client", preview: Json, as_json: bool) -> None:
+    """Print a stack's resources, secrets masked, without contacting a target."""
+    from gitsync.model.writing import to_yaml
+
+    result = client.post("/render", **preview)
+    print_json(result) if as_json else print(to_yaml(result["resources"]), end="")

@@ -1,0 +1,1 @@
+"""From what exists to a gitsync.yaml, manifests and an installed agent."""

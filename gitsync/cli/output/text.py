@@ -1,0 +1,217 @@
+"""Results in words."""
+
+import json
+from collections.abc import Iterator
+
+from gitsync.cli.output.data import Json
+from gitsync.cli.output.printing import Line, Part, show, show_table
+from gitsync.model.wording import line_diff
+
+_COLOURS = {
+    word: colour
+    for colour, words in {
+        "green": "synced healthy valid ok passing create added +",
+        "red": "failed degraded invalid failing delete replace removed -",
+        "yellow": "held paused drifted warning update changed",
+        "cyan": "pending syncing progressing adopt move run @",
+    }.items()
+    for word in words.split()
+}
+_SIGNS = {"create": "+", "delete": "-", "replace": "±", "adopt": "=", "move": "→", "run": "!"}
+
+
+def stacks_in_full(stacks: list[Json], *, fields: bool = True) -> Iterator[Line]:
+    for stack in stacks:
+        yield [(stack["name"], "bold"), "  ", _word(stack["state"]), "  ", _message(stack)]
+        yield from _details(stack, fields=fields)
+    if not stacks:
+        yield ["No stacks."]
+
+
+def show_status_table(stacks: list[Json]) -> None:
+    rows = [
+        (s["name"], _word(s["state"]), _word(s["health"]), _revisions(s), _message(s))
+        for s in stacks
+    ]
+    show_table(("STACK", "STATE", "HEALTH", "REVISION", "MESSAGE"), rows)
+
+
+def show_explanation(explained: Json, stack: Json) -> None:
+    why: list[Line] = [[sentence] for sentence in explained["sentences"]]
+    for one in explained["ailing"]:
+        why.append(["  ", _word(one["health"]), "  ", _name(one), "  ", (one["reason"], "dim")])
+    for lines in filter(None, (why, list(_details(stack, fields=True)))):
+        print()
+        show(lines)
+
+
+def show_matches(matches: list[Json]) -> None:
+    columns = list(matches[0]["columns"])
+    rows = [
+        (one["stack"] or "-", _name(one), _word(one["health"]), *_cells(one)) for one in matches
+    ]
+    show_table(("STACK", "RESOURCE", "HEALTH", *(columns or ["REASON"])), rows)
+
+
+def movement(change: str, one: Json) -> Line:
+    parts: Line = [
+        _word(change),
+        one["stack"] or "-",
+        _name(one),
+        _word(one["health"]),
+        *_cells(one),
+    ]
+    return _spaced(parts)
+
+
+def event(one: Json) -> Line:
+    message = _message(one) + (f"; repaired {one['repaired']}" if one["repaired"] else "")
+    by = f" by {one['actor']}" if one["actor"] else ""
+    parts: Line = [
+        (f"{one['id']}  {one['time'][:19]}Z", "dim"),
+        (one["stack"] or f"{one['type']} {one['subject']}", "bold"),
+        f"{one['trigger']}{by}:" if one["type"] == "run" else "is now",
+        _word(one["state"]),
+        one["health"] and _word(one["health"]),
+        " ".join(message.split()),
+    ]
+    return _spaced(parts)
+
+
+def findings(found: list[Json]) -> Iterator[Line]:
+    for one in found:
+        result, subject = one["result"], f"{one['subject']} {one['name']}"
+        yield [_word(result), " " * (9 - len(result)), (subject, "bold"), ": ", one["message"]]
+        if one["remedy"]:
+            yield [" " * 9, one["remedy"]]
+
+
+def show_history_table(runs: list[Json]) -> None:
+    rows = [
+        (
+            run["started"][:19].replace("T", " "),
+            run["stack"],
+            (run["revision"] or "-")[:8],
+            run["trigger"] + (f" by {run['actor']}" if run["actor"] else ""),
+            _word(run["outcome"]),
+            f"{run['duration']:.2f}s",
+            run["message"],
+        )
+        for run in runs
+    ]
+    show_table(
+        ("STARTED (UTC)", "STACK", "REVISION", "TRIGGER", "OUTCOME", "TOOK", "MESSAGE"), rows
+    )
+
+
+def validities(stacks: list[Json]) -> Iterator[Line]:
+    for stack in stacks:
+        verdict = _word("valid" if stack["valid"] else "invalid")
+        yield [(stack["name"], "bold"), "  ", verdict, "  ", stack["message"]]
+
+
+def audits(stacks: list[Json]) -> Iterator[Line]:
+    def count(number: int, one: str, many: str) -> str:
+        return f"{number or 'no'} {one if number == 1 else many}"
+
+    for stack in stacks:
+        if stack["error"]:
+            yield [f"{stack['name']}  not audited: {stack['error']}"]
+            continue
+        yield [
+            f"{stack['name']}  {count(len(stack['violations']), 'violation', 'violations')} ",
+            f"({count(stack['policies'], 'policy', 'policies')}, ",
+            f"{count(stack['resources'], 'resource', 'resources')})",
+        ]
+        for one in stack["violations"]:
+            yield [f"  {one['ruling']}  {one['policy']}  {one['resource']}: {one['message']}"]
+    if not stacks:
+        yield ["No stacks."]
+
+
+def _message(stack: Json) -> str:
+    """Without its first word, where that only repeats the state beside it."""
+    return str(stack["message"]).removeprefix(f"{stack['state']}: ")
+
+
+def _name(resource: Json) -> str:
+    return "/".join(filter(None, (resource["kind"], resource["namespace"], resource["name"])))
+
+
+def _cells(match: Json) -> list[str]:
+    values = match["columns"].values() or [match["reason"]]
+    texts = (v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values)
+    return [text.replace("\n", "\\n") for text in texts]
+
+
+def _revisions(stack: Json) -> str:
+    wanted, applied = (stack[key] and stack[key][:8] for key in ("revision", "applied_revision"))
+    return f"{applied or '-'} → {wanted}" if wanted and wanted != applied else applied or "-"
+
+
+def _details(stack: Json, *, fields: bool) -> Iterator[Line]:
+    by_instance: dict[str | None, list[Line]] = {None: []}
+    for index, change in enumerate(stack["changes"]):
+        by_instance.setdefault(change["part_of"], []).extend(
+            _change(
+                change,
+                is_done=index < stack["done"] if stack["done"] else None,
+                fields=fields or change["action"] != "create",
+            )
+        )
+    yield from by_instance.pop(None)
+    for instance, lines in by_instance.items():
+        yield [(f"  {instance}", "bold")]
+        yield from (["  ", *line] for line in lines)
+    for check in stack.get("checks", ()):
+        said = f": {check['message']}" * bool(check["message"])
+        yield [f"  check {check['name']} is ", _word(check["result"]), said]
+    for note in stack["notes"]:
+        yield [("  note: " + note, "dim")]
+
+
+def _change(change: Json, *, is_done: bool | None, fields: bool) -> Iterator[Line]:
+    """`is_done` is None where nothing was applied, as in a plan."""
+    action, note = change["action"], change["note"] or ""
+    # Such a note says the same as "not verified", and why.
+    doubt, note = (note, "") if note.startswith("not checked: ") else ("not verified", note)
+    remarks = [
+        is_done is False and "not applied",
+        change["cause"] != "commit" and change["cause"],
+        not (change["verified"] or is_done) and doubt.replace("not checked", "not verified", 1),
+        change["holds_data"] and action in ("delete", "replace") and "holds data",
+        note,
+    ]
+    said = "; ".join(remark for remark in remarks if remark)
+    heading = f"  {_SIGNS.get(action, '~')} {action} {_name(change)}"
+    yield [(heading, f"bold {_COLOURS[action]}"), (f"  ({said})" if said else "", "dim")]
+    for taken in change["takes"]:
+        yield [(f"      also deletes {taken}", "red")]
+    for field in change["fields"] if fields else ():
+        yield from _field(field)
+
+
+def _field(field: Json) -> Iterator[Line]:
+    before, after = field["before"], field["after"]
+    by = (f"  (set by {field['by']})" if field["by"] else "", "dim")
+    label = f"      {field['path']}: "
+    if (lines := line_diff(before, after)) is not None:
+        yield [label.rstrip(), by]
+        for line in lines:
+            yield [("        " + line, _COLOURS.get(line[:1], ""))]
+        return
+    old, new = (
+        (json.dumps(v, ensure_ascii=False), c) for v, c in ((before, "red"), (after, "green"))
+    )
+    if before is None:
+        yield [label, new, by]
+    else:
+        yield [label, old, " → ", ("(removed)", "red") if after is None else new, by]
+
+
+def _word(word: str) -> Part:
+    return word, _COLOURS.get(word, "")
+
+
+def _spaced(parts: Line) -> Line:
+    return [piece for part in parts if part for piece in ("  ", part)][1:]

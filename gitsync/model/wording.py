@@ -1,0 +1,30 @@
+"""Text as terminals, pages and comments all show it."""
+
+import difflib
+import re
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_DIFFED_LINES = 5000  # Past this, a line-by-line comparison would take too long.
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def printable(text: str) -> str:
+    """With escapes for controls, and for what turns the direction of text."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def line_diff(before: object, after: object) -> list[str] | None:
+    """A unified diff without its header. None unless these are texts, one of several lines."""
+    if not (isinstance(before, str | None) and isinstance(after, str | None)):
+        return None
+    if "\n" not in f"{before}{after}":
+        return None
+    old, new = ((text or "").splitlines(keepends=True) for text in (before, after))
+    if not old or not new or len(old) + len(new) > _DIFFED_LINES:
+        lines = [*(f"-{line}" for line in old), *(f"+{line}" for line in new)]
+    else:
+        lines = list(difflib.unified_diff(old, new, n=2))[2:]
+    return [line[:-1] if line.endswith("\n") else f"{line} (no newline)" for line in lines]
