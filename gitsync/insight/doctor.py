@@ -12,11 +12,12 @@ from functools import partial
 from pathlib import Path
 from secrets import token_hex
 
-from pydantic import BaseModel
+import structlog
 from sqlalchemy import select
 
 from gitsync.config.forge import locate_forge
 from gitsync.config.schema import TokenSettings
+from gitsync.config.secret_files import secrets_and_paths
 from gitsync.config.values import Secret
 from gitsync.engine.engine import Engine
 from gitsync.engine.reading.catalog import Wanted
@@ -26,8 +27,11 @@ from gitsync.model.cluster import Inspectable
 from gitsync.model.errors import GitsyncError
 from gitsync.model.findings import Finding
 from gitsync.model.plan import some_of
+from gitsync.model.wording import counted
 from gitsync.render.kustomization import KUSTOMIZATION_FILES
 from gitsync.system.programs import run_program
+
+log = structlog.get_logger()
 
 _PATIENCE_SECONDS = 45.0
 _LEAST_FREE = 200 * 2**20
@@ -93,11 +97,12 @@ class Doctor:
         for definition in sources.definitions(name):
             if isinstance(tip := sources.tips[definition], GitsyncError):
                 raise tip
+        for definition in sources.definitions(name):  # Only now: a warning must hide no failure.
             if not any(one.stack.definition == definition and not one.missing for one in stacks):
                 path = self._config.stacks[definition].path
                 cause = f"no folder matches {path}, the path of the stack {definition}"
                 raise _Warning(cause, remedy="Check `path` and the branch.")
-        return f"fetched; {len(stacks)} stack{'s' * (len(stacks) != 1)}"
+        return f"fetched; {counted(len(stacks), 'stack')}"
 
     async def _forge(self, name: str) -> str:
         settings = self._config.repositories[name]
@@ -184,7 +189,8 @@ async def _run_all(tests: Iterator[tuple[str, str, Test]]) -> list[Finding]:
 async def _run(subject: str, name: str, test: Test) -> Finding:
     found = partial(Finding, subject=subject, name=name)
     try:
-        return found(result="ok", message=await asyncio.wait_for(test(), _PATIENCE_SECONDS))
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            return found(result="ok", message=await test())
     except TimeoutError:
         remedy = "Check its address, and the network between here and there."
         return found(result="failed", message=f"no answer in {_PATIENCE_SECONDS:g}s", remedy=remedy)
@@ -197,6 +203,10 @@ async def _run(subject: str, name: str, test: Test) -> Finding:
             message=where + error.cause,
             remedy=error.remedy or "Check its settings in gitsync.yaml, and that it is running.",
         )
+    except Exception as error:  # Of a provider or a plugin. It must not cost the other findings.
+        log.exception("a test crashed", subject=subject, name=name)
+        message = f"internal error: {type(error).__name__}"
+        return found(result="failed", message=message, remedy="The log says more.")
 
 
 async def _token(token: TokenSettings) -> str:
@@ -253,11 +263,9 @@ _BY_TYPE = {"files": _files, "opentofu": _opentofu, "http": _http}
 
 def _read_secrets(settings: object) -> None:
     """The agent goes on with a file's last good value, which its next start will not have."""
-    if isinstance(settings, Secret):
-        settings.as_it_is()
-    elif isinstance(settings, BaseModel | dict):
-        for value in dict(settings).values():
-            _read_secrets(value)
+    for found in secrets_and_paths(settings):
+        if isinstance(found, Secret):
+            found.as_it_is()
 
 
 def _require_writable(folder: Path) -> None:

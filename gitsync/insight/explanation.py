@@ -16,12 +16,13 @@ from gitsync.model.state import StackState
 from gitsync.model.status import StackStatus, State
 
 
-def explain(engine: Engine, status: StackStatus) -> list[str]:
+async def explain(engine: Engine, status: StackStatus) -> list[str]:
     """Whole sentences, the most important first. They are text, never markup."""
-    return [mask(sentence) for sentence in _Explanation(engine, status).sentences()]
+    first, *rest = _Explanation(engine, status).sentences()
+    return list(map(mask, (first, *await _origin(engine, status), *rest)))
 
 
-async def origin(engine: Engine, status: StackStatus) -> list[str]:
+async def _origin(engine: Engine, status: StackStatus) -> list[str]:
     """The commit that a stack's trouble began with, and its author, where history shows one."""
     wanted = engine.sources.view.wanted.get(status.name)
     if not wanted or status.state not in (State.FAILED, State.HELD):
@@ -34,7 +35,7 @@ async def origin(engine: Engine, status: StackStatus) -> list[str]:
     log = engine.sources.logs.get(wanted.stack.repository)
     if not (is_commits and log and (commit := await log.describe(first.revision))):
         return []
-    return [mask(_stop(f"It began at {commit.id[:8]}, by {commit.author}: {commit.subject}"))]
+    return [_stop(f"It began at {commit.id[:8]}, by {commit.author}: {commit.subject}")]
 
 
 class _Explanation:

@@ -2,8 +2,8 @@
 
 import contextlib
 import hmac
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -29,15 +29,41 @@ class Identity:
     csrf: str | None = None  # Of its session. A bearer token needs none.
 
     @property
-    def is_operator(self) -> bool:
-        return any(grant.role == "operator" for grant in self.grants)
+    def scope(self) -> list[str]:
+        return [pattern for grant in self.grants for pattern in grant.stacks]
 
     def may_see(self, stack: str) -> bool:
-        return any(matches(stack, pattern) for one in self.grants for pattern in one.stacks)
+        return any(matches(stack, pattern) for pattern in self.scope)
 
     def may_steer(self, stack: str) -> bool:
-        operating = (grant for grant in self.grants if grant.role == "operator")
-        return any(matches(stack, pattern) for one in operating for pattern in one.stacks)
+        return self._operating().may_see(stack)
+
+    def as_operator(self) -> "Identity":
+        """Without the stacks that it may only look at."""
+        if not (operator := self._operating()).grants:
+            raise HTTPException(403, f"{self.name} may only look. Use an operator's token")
+        return operator
+
+    def require_all_stacks(self, why: str) -> None:
+        if not self._has_all_stacks():
+            raise HTTPException(403, f"{why}, and {self.name} is limited to some stacks")
+
+    def chooser(self, patterns: Sequence[str]) -> Callable[[str], bool]:
+        """Of stacks, where "" is the agent itself. A pattern may match one that comes later."""
+
+        def is_chosen(stack: str) -> bool:
+            if not stack:
+                return not patterns and self._has_all_stacks()
+            is_asked = not patterns or any(matches(stack, pattern) for pattern in patterns)
+            return is_asked and self.may_see(stack)
+
+        return is_chosen
+
+    def _has_all_stacks(self) -> bool:
+        return "*" in self.scope or "**" in self.scope
+
+    def _operating(self) -> "Identity":
+        return replace(self, grants=[grant for grant in self.grants if grant.role == "operator"])
 
 
 def is_secure(request: Request) -> bool:
@@ -62,13 +88,12 @@ def session_for_token(request: Request, given: str) -> Session | None:
 
 
 def _token_where(request: Request, is_it: Callable[[str], bool]) -> TokenSettings | None:
-    return next((token for token, text in _readable(request.app.state.tokens) if is_it(text)), None)
-
-
-def _readable(tokens: Sequence[TokenSettings]) -> Iterator[tuple[TokenSettings, str]]:
+    tokens: Sequence[TokenSettings] = request.app.state.tokens
     for token in tokens:
         with contextlib.suppress(GitsyncError):  # A token that cannot be read lets nobody in.
-            yield token, token.token.reveal()
+            if is_it(token.token.reveal()):
+                return token
+    return None
 
 
 def _same(one: str, other: str) -> bool:
@@ -128,10 +153,8 @@ async def _caller(identity: Known) -> Caller:
 
 
 async def _steerer(identity: Known) -> Caller:
-    if not identity.is_operator:
-        raise HTTPException(403, f"{identity.name} may only look. Use an operator's token")
-    operating = (grant for grant in identity.grants if grant.role == "operator")
-    return Caller(identity.name, identity.may_steer, [p for one in operating for p in one.stacks])
+    operator = identity.as_operator()
+    return Caller(operator.name, operator.may_see, operator.scope)
 
 
 Who = Annotated[Caller, Depends(_caller)]

@@ -16,7 +16,7 @@ from gitsync.engine.engine import Engine
 from gitsync.model import limits
 from gitsync.model.errors import GitsyncError
 from gitsync.model.snapshot import Snapshot
-from gitsync.server import api, audits, graphs, looking, plans, probes, steering, webhooks
+from gitsync.server import api, probes, webhooks
 from gitsync.server.access import Viewer
 from gitsync.server.errors import Error, as_response, documented
 from gitsync.server.middleware import EndingStreams, Guarded
@@ -73,8 +73,8 @@ def create_app(
     app.state.engine, app.state.tokens, app.state.read_folder = engine, tokens, read_folder
     app.state.desks, app.state.bursts = desks, webhooks.Bursts(engine.sources.cue)
     app.state.oidc, app.state.stopping = engine.config.oidc, asyncio.Event()
-    for routes in (api, steering, looking, audits, graphs, plans):
-        app.include_router(routes.router, responses=documented(_API_ERRORS))
+    for router in api.ROUTERS:
+        app.include_router(router, prefix="/api/v1", responses=documented(_API_ERRORS))
     app.include_router(_service, responses={401: {"model": Error, "description": _API_ERRORS[401]}})
     app.include_router(probes.router, responses=documented({503: "It is not so."}))
     app.include_router(webhooks.router, responses=documented(_WEBHOOK_ERRORS))

@@ -89,3 +89,19 @@ async def test_real_programs_a_real_forge_and_a_wrong_token(rig, gitea, inbox):
     assert found["forge good"].startswith(f"ok: signed in as {owner.name}")
     assert found["forge polled"].startswith("warning") and found["program sops"].startswith("ok")
     assert inbox.titles("/chat") == ["A test from gitsync"]
+
+
+async def test_a_warning_hides_no_failure_and_a_crash_no_other_finding(rig, monkeypatch):
+    async def crash(_):
+        raise KeyError("a value of the provider's")
+
+    rig.repo.commit(things("web", "a"))
+    rig.stacks["typo"] = {"path": "absent", "target": "world"}
+    rig.stacks["x-branch"] = {"path": "apps/web", "target": "world", "branch": "x"}
+    rig.top_level["alerts"] = {"hook": {"webhook": "http://127.0.0.1:99999", "secret": "a key"}}
+    await rig.open()
+    monkeypatch.setattr(type(rig.engine.planner.targets["world"]), "locate", crash)
+    found = await examined(rig)
+    assert found["repository infra"].startswith("failed") and "branch x" in str(found)
+    assert found["target world"] == "failed: internal error: KeyError"
+    assert found["alert hook"] == "failed: `webhook` is not a URL"

@@ -173,3 +173,9 @@ def test_leaving_out_the_fields_that_are_not_named_changes_no_answer(document, f
     )
     got, expected = (expression.value({"live": live}) for live in (part, document))
     assert got == expected or (isinstance(got, Unanswered) and isinstance(expected, Unanswered))
+
+
+async def test_an_expression_whose_type_has_no_name_is_refused(rig):
+    await rig.open()
+    refusal = await rig.get("/query", expression="{1.5: 1}", status=400)
+    assert "neither true nor false" in refusal["error"]

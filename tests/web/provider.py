@@ -29,6 +29,7 @@ class StandIn:
     def reset(self):
         self.claims, self.userinfo, self.discovery = {"groups": ["platform"]}, {}, {}
         self.signing = self.key, "ES256"
+        self.tokens, self.keys = {}, {}
 
     async def __aenter__(self):
         app = web.Application()
@@ -78,13 +79,13 @@ class StandIn:
         claims |= {"nonce": asked["nonce"], "email": "user@example.com"} | self.claims
         given = {name: value for name, value in claims.items() if value is not None}
         token = jwt.encode(given, *self.signing, headers={"kid": "one"})
-        return web.json_response({"id_token": token, "access_token": "dummy-access"})
+        return web.json_response({"id_token": token, "access_token": "dummy-access"} | self.tokens)
 
     async def _keys(self, _):
         public = jwt.algorithms.ECAlgorithm.to_jwk
         keys = {"old": new_key(), "one": self.key}
         listed = [public(key.public_key(), as_dict=True) | {"kid": n} for n, key in keys.items()]
-        return web.json_response({"keys": listed})
+        return web.json_response({"keys": listed} | self.keys)
 
     async def _user(self, request):
         assert request.headers["Authorization"] == "Bearer dummy-access"

@@ -92,12 +92,23 @@ async def test_an_answer_with_any_fault_lets_nobody_in(site, provider):
         ("discovery", {"issuer": "https://example.com"}, "calls itself"),
         ("discovery", {"token_endpoint": "file:///token"}, "use an https"),
         ("discovery", {"jwks_uri": f"{provider.url}/nothing"}, "not JSON"),
+        ("discovery", {"jwks_uri": "http://127.0.0.1:99999/keys"}, "not a URL"),
+        ("discovery", {"authorization_endpoint": "http://127.0.0.1:x/"}, "not a URL"),
+        ("keys", {"keys": ["text"]}, "not valid"),
     ):
         provider.reset()
         setattr(provider, part, provider.claims | fault if part == "claims" else fault)
         client, reply = await attempt(site)
         assert reply.status_code in (403, 503) and words in reply.text, fault
         assert (await client.get("/")).status_code == 303
+
+
+async def test_no_refusal_quotes_a_token(site, provider):
+    provider.claims = {}
+    for token in ("dummy-access\n", "dummy-accessé"):
+        provider.tokens = {"access_token": token}
+        _, reply = await attempt(site)
+        assert reply.status_code == 403 and "dummy-access" not in reply.text
 
 
 async def test_a_sign_in_ends_on_any_agent_but_only_once_and_in_its_own_browser(site, provider):

@@ -4,7 +4,6 @@ import asyncio
 import hmac
 import logging
 import re
-import ssl
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
@@ -16,6 +15,7 @@ from gitsync.config.alerts import Occasion, Receiver
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.provider import Health
 from gitsync.model.status import Masked, State
+from gitsync.system.web import http_url, trusting
 
 _TIMEOUT_SECONDS = 15.0
 _SEPARATELY = 3  # More that wait for a person go as one message: an outage fails every stack.
@@ -45,7 +45,7 @@ async def check(receiver: Receiver) -> str:
     """Says what kind of receiver it is, without contacting it."""
     if receiver.webhook and receiver.secret:
         receiver.secret.reveal()
-        await asyncio.to_thread(_trust, receiver)
+        await asyncio.to_thread(trusting, receiver.ca_file)
         return f"a webhook at {_address(receiver).host}"
     return str((await asyncio.to_thread(_apprise, receiver))[0].service_name)
 
@@ -70,7 +70,7 @@ async def _post(receiver: Receiver, alert: Alert) -> None:
         "X-Gitsync-Delivery": alert.id,
         "X-Gitsync-Signature-256": f"sha256={signature}",
     }
-    trust = await asyncio.to_thread(_trust, receiver) if url.scheme == "https" else None
+    trust = await asyncio.to_thread(trusting, receiver.ca_file) if url.scheme == "https" else None
     remedy = "Check the receiver, and its `webhook`."
     try:
         async with (
@@ -88,21 +88,9 @@ async def _post(receiver: Receiver, alert: Alert) -> None:
 
 def _address(receiver: Receiver) -> httpx.URL:
     assert receiver.webhook
-    try:
-        url = httpx.URL(receiver.webhook.reveal())
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host:
+    if (url := http_url(receiver.webhook.reveal())) is None:
         raise GitsyncError("`webhook` is not a URL", remedy="Write it like https://host/path.")
     return url
-
-
-def _trust(receiver: Receiver) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=receiver.ca_file)
-    except OSError as error:
-        cause = f"cannot load these certificates: {error.strerror}"
-        raise GitsyncError(cause, where=receiver.ca_file, remedy="Mend `ca_file`.") from None
 
 
 def _apprise(receiver: Receiver) -> Any:

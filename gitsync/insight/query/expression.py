@@ -41,7 +41,10 @@ class Expression:
 
     @property
     def is_test(self) -> bool:
-        return str(self._compiled.return_type()) in ("BOOL", "DYN")
+        try:
+            return str(self._compiled.return_type()) in ("BOOL", "DYN")
+        except RuntimeError:  # A type that the library cannot name, as that of {1.5: 1}.
+            return False
 
     def value(self, variables: Mapping[str, Any]) -> Any:
         """Unanswered if it fails, as it does where it needs a variable that is not given."""

@@ -14,7 +14,7 @@ from gitsync.engine.engine import Engine
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access
 from gitsync.server.access import Steerer
-from gitsync.server.api import Body
+from gitsync.server.api.shapes import Body
 from gitsync.server.pages.authors import commits_of
 from gitsync.server.pages.stack import only, status_of, ways_back
 from gitsync.server.pages.views import page

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import ssl
 import time
 from collections.abc import Mapping
 from secrets import token_urlsafe
@@ -14,20 +13,20 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from gitsync.config.web import OidcSettings, private_url
 from gitsync.model.errors import GitsyncError
+from gitsync.model.resource import Document
+from gitsync.model.secrets import mask
 from gitsync.store.database import Database
 from gitsync.store.sessions import Session
+from gitsync.system.web import http_url, trusting
 
 ATTEMPT_SECONDS = 600
 
 _TIMEOUT_SECONDS = 15
 _CLOCK_SKEW_SECONDS = 60
 # With public keys only: never `none`, and never a key that is also the client's secret.
-_ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)] + [
-    "EdDSA"
-]
+_ALGORITHMS = [*(f"{kind}S{bits}" for kind in "RPE" for bits in (256, 384, 512)), "EdDSA"]
 
 Endpoint = Annotated[str, AfterValidator(private_url)]
-Json = dict[str, Any]
 
 
 class Attempt(BaseModel):
@@ -84,7 +83,7 @@ class Provider:
             "code_challenge": challenge.decode().rstrip("="),
             "code_challenge_method": "S256",
         }
-        return str(httpx.URL(endpoint).copy_merge_params(query))
+        return str(_url(endpoint).copy_merge_params(query))
 
     async def session_from(self, attempt: Attempt, answer: Mapping[str, str]) -> Session:
         if answer.get("state") != attempt.state:
@@ -102,7 +101,7 @@ class Provider:
                 claims |= more if more.get("sub") == claims["sub"] else {}
         return self._session(claims)
 
-    def _session(self, claims: Json) -> Session:
+    def _session(self, claims: Document) -> Session:
         settings = self._settings
         email = claims.get("email") if claims.get("email_verified") is not False else None
         name = str(email or claims.get("preferred_username") or claims["sub"])
@@ -114,7 +113,7 @@ class Provider:
             )
         return Session(name=name, issuer=settings.issuer, groups=groups)
 
-    def _groups(self, claims: Json) -> set[str]:
+    def _groups(self, claims: Document) -> set[str]:
         name = self._settings.groups_claim
         if name == "email" and claims.get("email_verified") is not True:
             return set()
@@ -125,10 +124,7 @@ class Provider:
 
     def _client(self) -> httpx.AsyncClient:
         ca_file = self._settings.ca_file
-        try:
-            trust = ssl.create_default_context(cafile=ca_file) if ca_file else True
-        except OSError as error:
-            raise GitsyncError(f"cannot read `oidc.ca_file`: {error.strerror}") from None
+        trust = trusting(ca_file) if ca_file else True
         return httpx.AsyncClient(verify=trust, timeout=_TIMEOUT_SECONDS)
 
     async def _discover(self, http: httpx.AsyncClient) -> _Discovery:
@@ -147,7 +143,7 @@ class Provider:
 
     async def _exchange(
         self, http: httpx.AsyncClient, found: _Discovery, code: str, attempt: Attempt
-    ) -> Json:
+    ) -> Document:
         client, secret = self._settings.client_id, self._settings.client_secret
         form = {
             "grant_type": "authorization_code",
@@ -161,7 +157,7 @@ class Provider:
         form |= {"client_id": client, **({"client_secret": secret.reveal()} if secret else {})}
         return await _ask(http, "POST", found.token_endpoint, data=form)
 
-    def _verified(self, token: str, keys: Json, issuer: str, attempt: Attempt) -> Json:
+    def _verified(self, token: str, keys: Document, issuer: str, attempt: Attempt) -> Document:
         import jwt
 
         client = self._settings.client_id
@@ -171,7 +167,7 @@ class Provider:
             key = next((k for k in signing if header.get("kid") in (None, k.key_id)), None)
             if key is None:
                 raise jwt.InvalidKeyError("it is signed with a key that the provider does not list")
-            claims: Json = jwt.decode(
+            claims: Document = jwt.decode(
                 token,
                 key.key,
                 _ALGORITHMS,
@@ -180,18 +176,20 @@ class Provider:
                 issuer=issuer,
                 leeway=_CLOCK_SKEW_SECONDS,
             )
-        except (jwt.PyJWTError, TypeError) as error:  # TypeError: a key of another algorithm.
+        except (jwt.PyJWTError, TypeError, AttributeError) as error:  # Also for unfit keys.
             raise GitsyncError(f"the provider's ID token is not valid: {error}") from None
         if claims.get("nonce") != attempt.nonce or claims.get("azp", client) != client:
             raise GitsyncError("the provider's ID token is for another sign-in")
         return claims
 
 
-async def _ask(http: httpx.AsyncClient, method: str, url: str, **content: Any) -> Json:
+async def _ask(http: httpx.AsyncClient, method: str, url: str, **content: Any) -> Document:
     try:
-        reply = await http.request(method, url, **content)
+        reply = await http.request(method, _url(url), **content)
         body = reply.json()
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+    except (httpx.LocalProtocolError, UnicodeEncodeError):  # Their words quote the token.
+        raise GitsyncError("the provider's access token cannot be sent", where=url) from None
+    except httpx.HTTPError as error:
         raise GitsyncError(f"cannot reach the provider: {error!r}", where=url) from None
     except ValueError:
         body = None
@@ -202,5 +200,12 @@ async def _ask(http: httpx.AsyncClient, method: str, url: str, **content: Any) -
     return body
 
 
+def _url(text: str) -> httpx.URL:
+    if (url := http_url(text)) is None:
+        raise GitsyncError("it is not a URL", where=text, remedy="Check `oidc.issuer`.")
+    return url
+
+
 def _complaint(answer: Mapping[str, Any]) -> str:
-    return str(answer.get("error_description") or answer.get("error") or "no reason given")[:300]
+    said = answer.get("error_description") or answer.get("error") or "no reason given"
+    return mask(str(said))[:300]

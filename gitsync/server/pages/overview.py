@@ -10,7 +10,7 @@ from gitsync.engine.engine import Engine
 from gitsync.engine.reading.catalog import matches
 from gitsync.model.status import StackStatus
 from gitsync.server.access import Who
-from gitsync.server.api import statuses_of
+from gitsync.server.api.stacks import statuses_of
 from gitsync.server.pages.authors import commits_of
 from gitsync.server.pages.views import page
 from gitsync.server.pages.words import STANDINGS, TROUBLE, standing

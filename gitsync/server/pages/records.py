@@ -3,12 +3,13 @@
 from fastapi import APIRouter, Request, Response
 
 from gitsync.model.secrets import mask_all
-from gitsync.server import api
 from gitsync.server.access import Who
-from gitsync.server.api import Before, Number, Patterns
+from gitsync.server.api.pulls import pull_request_for
+from gitsync.server.api.shapes import Before, Number, Patterns
+from gitsync.server.api.stacks import run as run_by_id
+from gitsync.server.api.stacks import runs_of
 from gitsync.server.pages.authors import commits_of
 from gitsync.server.pages.views import page
-from gitsync.server.plans import pull_request_for
 
 router = APIRouter()
 
@@ -20,14 +21,14 @@ async def activity(
     caller: Who, request: Request, stack: Patterns, before: Before = None
 ) -> Response:
     engine = request.app.state.engine
-    runs, older = await api.runs_of(engine, caller, stack, _RUNS, before)
+    runs, older = await runs_of(engine, caller, stack, _RUNS, before)
     commits = await commits_of(request, ((run.stack, run.revision) for run in runs))
     return await page(request, "activity", runs=runs, older=older, commits=commits, only=stack)
 
 
 @router.get("/runs/{number}")
 async def run(caller: Who, request: Request, number: Number) -> Response:
-    found = await api.run(caller, request, number)
+    found = await run_by_id(caller, request, number)
     commits = await commits_of(request, [(found.stack, found.revision)])
     return await page(request, "run", run=found, commits=commits)
 

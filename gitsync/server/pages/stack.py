@@ -11,13 +11,13 @@ from gitsync.engine.engine import Engine
 from gitsync.engine.graph import Graphing
 from gitsync.engine.inventory import Inventory
 from gitsync.engine.roster import Roster
-from gitsync.insight.explanation import explain, origin
+from gitsync.insight.explanation import explain
 from gitsync.model.errors import UsageError
 from gitsync.model.provider import Condition, Health
 from gitsync.model.state import Owned, StackState
 from gitsync.model.status import StackStatus
 from gitsync.server.access import Who
-from gitsync.server.api import statuses_of
+from gitsync.server.api.stacks import statuses_of
 from gitsync.server.pages import picture
 from gitsync.server.pages.authors import commits_of
 from gitsync.server.pages.views import page
@@ -34,7 +34,8 @@ class _ImpatientInventory(Inventory):
 
     async def conditions(self, name: str, rows: Sequence[Owned]) -> list[Condition]:
         try:
-            return await asyncio.wait_for(super().conditions(name, rows), _HEALTH_SECONDS)
+            async with asyncio.timeout(_HEALTH_SECONDS):
+                return await super().conditions(name, rows)
         except TimeoutError:
             return [Condition(Health.UNKNOWN, "the target did not answer in time")] * len(rows)
 
@@ -71,7 +72,6 @@ async def stack(caller: Who, request: Request, name: str) -> Response:
         drawn = picture.draw(
             *graph, resources, lambda one: standing(roster.status(one)) if one in known else None
         )
-    first, *rest = explain(engine, status)
     runs = await engine.history.newest([name], _RUNS + 1)
     revisions = {status.revision, status.applied_revision, *(run.revision for run in runs)}
     return await page(
@@ -79,7 +79,7 @@ async def stack(caller: Who, request: Request, name: str) -> Response:
         "stack",
         status=status,
         stack=wanted.stack if wanted else None,
-        sentences=[first, *await origin(engine, status), *rest],
+        sentences=await explain(engine, status),
         resources=resources,
         picture=drawn,
         earlier=ways_back(engine, name),

@@ -10,11 +10,12 @@ from gitsync.config.values import format_duration
 from gitsync.model.plan import Ruling, count_planned
 from gitsync.model.provider import Health
 from gitsync.model.status import Run, StackStatus, State
+from gitsync.model.wording import counted, printable
 
 if TYPE_CHECKING:
     from gitsync.review.report import Report
 
-__all__ = ["count_planned", "format_duration"]
+__all__ = ["count_planned", "counted", "format_duration"]
 
 # Trouble first. A stack is shown as its state, unless its health or a gate says more.
 STANDINGS = (
@@ -35,8 +36,6 @@ _TRIGGERS = {
     "stack": "After another stack",
     "health": "Health change",
 }
-# Controls, and what turns the direction of text: a diff must read as it is written.
-_INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
 
 
 def standing(status: StackStatus) -> str:
@@ -94,15 +93,9 @@ def absolute(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def stack_url(name: str, verb: str = "") -> str:
     return f"/steer/{verb}/{quote(name)}" if verb else f"/stacks/{quote(name)}"
 
 
 def visible(value: object) -> object:
-    if type(value) is not str:  # A macro's result is markup already.
-        return value
-    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], value)
+    return printable(value) if type(value) is str else value  # A macro's result is markup already.

@@ -5,9 +5,9 @@ from pydantic import BaseModel, Field
 
 from gitsync.config.values import Duration
 from gitsync.server.access import Operator
-from gitsync.server.api import Body, Selection, Statuses
+from gitsync.server.api.shapes import Body, Selection, Statuses
 
-router = APIRouter(prefix="/api/v1")
+router = APIRouter()
 
 
 class Named(Body):

@@ -1,4 +1,4 @@
-"""Plans as a pull request's comment shows them. The review code is loaded when first asked for."""
+"""Pull requests' plans. The review code is loaded when first asked for."""
 
 import asyncio
 from typing import TYPE_CHECKING
@@ -7,20 +7,15 @@ from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import PlainTextResponse
 
 from gitsync.engine.commands import Caller
-from gitsync.engine.engine import Engine
-from gitsync.model.provider import Access
-from gitsync.server.access import Operator, Who
-from gitsync.server.api import Number, PreviewRequest, Statuses, elsewhere_of
+from gitsync.server.access import Who
+from gitsync.server.api.shapes import Number
 
 if TYPE_CHECKING:
     from gitsync.review.records import Record
     from gitsync.review.report import Report
 
-router = APIRouter(prefix="/api/v1")
 
-
-class Markdown(Statuses):
-    markdown: str
+router = APIRouter()
 
 
 def pull_request_for(
@@ -36,19 +31,6 @@ def pull_request_for(
         if stacks or any(map(caller.may_see, ours)):
             return record, record.report.model_copy(update={"stacks": stacks})
     raise HTTPException(404, "there is no plan of such a pull request")
-
-
-@router.post("/plan/markdown")
-async def plan_as_markdown(commands: Operator, request: Request, body: PreviewRequest) -> Markdown:
-    """A plan, also as a pull request's comment would show it."""
-    from gitsync.review.comment import Layout, write_comment
-    from gitsync.review.report import report_of
-
-    engine: Engine = request.app.state.engine
-    previews = await commands.preview(body.stacks, Access.PREVIEW, elsewhere_of(request, body))
-    report = report_of(previews, engine, is_merged=not (body.ref or body.dir))
-    text = await asyncio.to_thread(write_comment, report, Layout(engine.config.name))
-    return Markdown(stacks=[preview.status for preview in previews], markdown=text)
 
 
 @router.get("/plans/{repository}/{number}", response_class=PlainTextResponse)

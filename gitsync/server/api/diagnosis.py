@@ -1,0 +1,61 @@
+"""What is wrong with a stack, or with the agent itself."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel
+
+from gitsync.engine.engine import Engine
+from gitsync.engine.inventory import Inventory, ResourceReport
+from gitsync.insight.explanation import explain
+from gitsync.model.errors import UsageError
+from gitsync.model.findings import Finding
+from gitsync.model.provider import Health
+from gitsync.server.access import Known, Steerer, Viewer
+from gitsync.server.api.shapes import Body
+
+router = APIRouter()
+
+_MOST_AILING = 10
+
+
+class Explanation(BaseModel):
+    sentences: list[str]
+    ailing: list[ResourceReport]
+
+
+class Examination(Body):
+    test_alerts: bool = False
+
+
+class Findings(BaseModel):
+    findings: list[Finding]
+
+
+@router.get("/explanation")
+async def explanation(
+    commands: Viewer, request: Request, stack: Annotated[str, Query(description="Its name.")]
+) -> Explanation:
+    """Why a stack is where it is, in plain words, and the worst of its resources."""
+    engine: Engine = request.app.state.engine
+    found = await commands.status([stack])
+    status = next((one for one in found if one.name == stack), None)
+    if status is None:
+        raise UsageError("it is a group or a glob", where="stack", remedy="Name one stack.")
+    # Without an agent nothing is cached, and `status` must work while a target is down.
+    is_ailing = status.health in (Health.DEGRADED, Health.PROGRESSING) and engine.is_following
+    resources = await Inventory(engine).of_stack(stack) if is_ailing else []
+    return Explanation(
+        sentences=await explain(engine, status),
+        ailing=[one for one in resources if one.health is not Health.HEALTHY][:_MOST_AILING],
+    )
+
+
+@router.post("/doctor")
+async def doctor(_: Steerer, who: Known, request: Request, body: Examination) -> Findings:
+    """Tests each repository, forge, target, program and receiver. For an operator of all stacks."""
+    from gitsync.insight.doctor import Doctor
+
+    who.as_operator().require_all_stacks("this tests the whole agent")
+    examiner = Doctor(request.app.state.engine, request.app.state.insight.targets)
+    return Findings(findings=await examiner.examine(send_alerts=body.test_alerts))

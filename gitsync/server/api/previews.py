@@ -1,0 +1,124 @@
+"""The calls that fetch and render, and change nothing."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, Field
+
+from gitsync.engine.commands import Elsewhere
+from gitsync.engine.engine import Engine
+from gitsync.engine.graph import Graph, Graphing
+from gitsync.model.checks import StackAudit
+from gitsync.model.errors import GitsyncError, UsageError
+from gitsync.model.masking import masked_body
+from gitsync.model.provider import Access
+from gitsync.model.status import Masked, State
+from gitsync.model.wording import counted
+from gitsync.server.access import Operator, Steerer
+from gitsync.server.api.shapes import Selection, Statuses
+
+router = APIRouter()
+
+
+class PreviewRequest(Selection):
+    ref: str | None = None
+    repository: str | None = None
+    dir: str | None = Field(default=None, description="Refused by a running agent.")
+
+
+class Markdown(Statuses):
+    markdown: str
+
+
+class Validity(BaseModel):
+    name: str
+    revision: str | None
+    valid: bool
+    message: Masked
+
+
+class Validities(BaseModel):
+    stacks: list[Validity]
+
+
+class Documents(BaseModel):
+    resources: list[dict[str, Any]]
+
+
+class Audits(BaseModel):
+    stacks: list[StackAudit]
+
+
+@router.post("/plan")
+async def plan(commands: Operator, request: Request, body: PreviewRequest) -> Statuses:
+    """Fetches, and shows what a sync would change. It changes nothing."""
+    previews = await commands.preview(body.stacks, Access.PREVIEW, _elsewhere(request, body))
+    return Statuses(stacks=[preview.status for preview in previews])
+
+
+@router.post("/plan/markdown")
+async def plan_as_markdown(commands: Operator, request: Request, body: PreviewRequest) -> Markdown:
+    """A plan, also as a pull request's comment would show it."""
+    from gitsync.review.comment import Layout, write_comment
+    from gitsync.review.report import report_of
+
+    engine: Engine = request.app.state.engine
+    previews = await commands.preview(body.stacks, Access.PREVIEW, _elsewhere(request, body))
+    report = report_of(previews, engine, is_merged=not (body.ref or body.dir))
+    text = await asyncio.to_thread(write_comment, report, Layout(engine.config.name))
+    return Markdown(stacks=[preview.status for preview in previews], markdown=text)
+
+
+@router.post("/validate")
+async def validate(commands: Operator, request: Request, body: PreviewRequest) -> Validities:
+    """Renders and checks, without contacting a target."""
+    results = []
+    for preview in await commands.preview(body.stacks, Access.OFFLINE, _elsewhere(request, body)):
+        status, count = preview.status, len(preview.rendered.resources) if preview.rendered else 0
+        valid = status.state is not State.FAILED
+        policies = (one.reason for one in status.verdicts if one.rule.startswith("policy"))
+        summary = "; ".join([counted(count, "resource"), *policies])
+        message = summary if valid else status.message
+        results.append(
+            Validity(name=status.name, revision=status.revision, valid=valid, message=message)
+        )
+    return Validities(stacks=results)
+
+
+@router.post("/render")
+async def render(commands: Operator, request: Request, body: PreviewRequest) -> Documents:
+    """The resources that the stacks declare, with secret values masked."""
+    resources: list[dict[str, Any]] = []
+    for preview in await commands.preview(body.stacks, Access.OFFLINE, _elsewhere(request, body)):
+        if preview.rendered:
+            resources += map(masked_body, preview.rendered.resources)
+        elif preview.status.state is State.FAILED:
+            raise GitsyncError(preview.status.message, where=preview.status.name)
+    return Documents(resources=resources)
+
+
+@router.post("/graph")
+async def graph(caller: Steerer, request: Request, body: PreviewRequest) -> Graph:
+    """What depends on what. No target is contacted."""
+    graphing = Graphing(request.app.state.engine, caller)
+    return await graphing.graph(body.stacks, _elsewhere(request, body))
+
+
+@router.post("/audit")
+async def audit(caller: Steerer, request: Request, body: Selection) -> Audits:
+    """Fetches, reads the targets, and lists the live resources that break a policy."""
+    return Audits(stacks=await request.app.state.rulebook.audit(body.stacks, caller))
+
+
+def _elsewhere(request: Request, body: PreviewRequest) -> Elsewhere:
+    if body.dir is None:
+        return Elsewhere(ref=body.ref, repository=body.repository)
+    # A token must not be a way to read the agent's own disk.
+    if request.app.state.read_folder is None:
+        raise UsageError("an agent does not read folders", remedy="Push a branch and use `ref`.")
+    if body.ref:
+        raise UsageError("--ref and --dir exclude each other")
+    snapshot = request.app.state.read_folder(Path(body.dir))
+    return Elsewhere(snapshot=snapshot, repository=body.repository)

@@ -1,0 +1,107 @@
+"""Questions about resources, answered once or followed."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+from fastapi import APIRouter, Depends, Query, Request
+
+from gitsync.engine.roster import Roster, select
+from gitsync.model.errors import UsageError
+from gitsync.model.matches import Matches
+from gitsync.server.access import Known
+from gitsync.server.api.shapes import Patterns
+from gitsync.server.api.streams import EventStream, described, frame
+
+if TYPE_CHECKING:
+    from gitsync.insight.query.query import Query as Question
+
+
+router = APIRouter()
+
+
+@dataclass
+class _Asking:
+    who: Known
+    request: Request
+    stack: Patterns
+    column: Annotated[
+        list[str],
+        Query(default_factory=list, max_length=50, description="`EXPR` or `TITLE=EXPR`."),
+    ]
+    expression: Annotated[str, Query(max_length=10_000, description="CEL.")] = "true"
+    target: Annotated[str | None, Query(description="With `kind`: all that it holds.")] = None
+    kind: str | None = None
+
+    def question(self) -> "Question":
+        from gitsync.insight.query.query import Query as Question
+
+        if (self.target is None) != (self.kind is None) or (self.target and self.stack):
+            raise UsageError("target and kind go together, and without stack")
+        if self.target is not None:
+            self.who.require_all_stacks("a target holds more than stacks")
+        state = self.request.app.state
+        return Question(state.engine, state.insight.holdings, self.expression, self.column)
+
+    async def stacks(self) -> list[str]:
+        everyone = await Roster(self.request.app.state.engine).everyone()
+        return sorted(filter(self.who.chooser(self.stack), everyone))
+
+    async def checked_stacks(self) -> list[str]:
+        """A pattern that matches none is a mistake."""
+        everyone = await Roster(self.request.app.state.engine).everyone()
+        return select([*filter(self.who.may_see, everyone)], self.stack)
+
+
+Asking = Annotated[_Asking, Depends()]
+
+
+@router.get("/query")
+async def query(
+    asked: Asking,
+    after: Annotated[str, Query(description="The `next` of the page before.")] = "",
+    limit: Annotated[int, Query(ge=1, le=50_000)] = 1000,
+) -> Matches:
+    """The resources for which the expression is true. It sees secret values as masks."""
+    question = asked.question()
+    if asked.target is not None and asked.kind is not None:
+        answer = await question.of_target(asked.target, asked.kind)
+    else:
+        answer = await question.of_stacks(await asked.checked_stacks())
+    left = sorted((one for one in answer.matches.values() if one.id > after), key=lambda m: m.id)
+    return Matches(
+        resources=left[:limit],
+        total=len(answer.matches),
+        next=left[limit - 1].id if len(left) > limit else None,
+        skipped=answer.skipped,
+    )
+
+
+@router.get(
+    "/query/stream",
+    response_class=EventStream,
+    responses=described("`start`, each `match`, `ready`, then `match` again; `skipped`; `error`."),
+)
+async def query_stream(asked: Asking) -> EventStream:
+    """All that matches, and then each resource that is added, changed or removed."""
+    question = asked.question()
+    if asked.target is not None and asked.kind is not None:
+        rounds = question.follow_target(asked.target, asked.kind)
+    else:
+        await asked.checked_stacks()
+        rounds = question.follow_stacks(asked.stacks)
+
+    async def frames() -> AsyncGenerator[str]:
+        opening, closing, causes = frame("start", {}), frame("ready", {}), {""}
+        async with aclosing(rounds):
+            async for movements, skipped in rounds:
+                text = "".join(frame("match", one) for one in movements)
+                if (cause := (skipped.example or "").partition(": ")[2]) not in causes:
+                    causes = {"", cause}
+                    text += frame("skipped", skipped)
+                if opening or text:
+                    yield opening + text + closing
+                opening = closing = ""
+
+    return await EventStream.of(frames())

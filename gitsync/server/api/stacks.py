@@ -1,0 +1,94 @@
+"""Where stacks stand, and their runs."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from pydantic import BaseModel
+
+from gitsync.engine.commands import Caller, Commands
+from gitsync.engine.engine import Engine
+from gitsync.engine.roster import Roster, select
+from gitsync.model.secrets import mask
+from gitsync.model.status import Run, StackStatus, State
+from gitsync.server.access import Who
+from gitsync.server.api.shapes import Before, Number, Patterns, Statuses
+
+router = APIRouter()
+
+_NEXT = {"description": 'If there is more: `<URL>; rel="next"`.', "schema": {"type": "string"}}
+_PAGED: dict[int | str, dict[str, Any]] = {200: {"headers": {"Link": _NEXT}}}
+
+
+class Runs(BaseModel):
+    runs: list[Run]
+
+
+async def statuses_of(
+    request: Request, caller: Caller, patterns: Sequence[str]
+) -> list[StackStatus]:
+    """With what has become of their drift on the forge."""
+    desks = request.app.state.desks.values()
+    notes = {name: note for desk in desks for name, note in desk.proposals.notes.items()}
+    return [
+        one.model_copy(update={"notes": [*one.notes, mask(f"drift {notes[one.name]}")]})
+        if one.name in notes and one.state is State.DRIFTED
+        else one
+        for one in await Commands(request.app.state.engine, caller).status(patterns)
+    ]
+
+
+async def runs_of(
+    engine: Engine, caller: Caller, patterns: Sequence[str], limit: int, before: int | None
+) -> tuple[list[Run], int | None]:
+    """A page of runs, and the `before` of the next page if there is one."""
+    known = {*await engine.history.stacks(), *Roster(engine).defined()}
+    names = select(set(filter(caller.may_see, known)), patterns)
+    runs = await engine.history.newest(names, limit + 1, before)
+    return runs[:limit], runs[limit - 1].id if len(runs) > limit else None
+
+
+def _link_next(request: Request, response: Response, **position: object) -> None:
+    query = request.url.include_query_params(**position).query
+    response.headers["Link"] = f'<{request.url.path}?{query}>; rel="next"'
+
+
+@router.get("/stacks", responses=_PAGED)
+async def status(
+    caller: Who,
+    request: Request,
+    response: Response,
+    stack: Patterns,
+    limit: Annotated[int | None, Query(ge=1, le=10_000, description="Default: all.")] = None,
+    after: Annotated[str, Query(description="The last name of the page before.")] = "",
+) -> Statuses:
+    """Where each stack stands, by name."""
+    stacks = [one for one in await statuses_of(request, caller, stack) if one.name > after]
+    if limit and len(stacks) > limit:
+        _link_next(request, response, after=stacks[limit - 1].name)
+    return Statuses(stacks=stacks[:limit])
+
+
+@router.get("/history", responses=_PAGED)
+async def history(
+    caller: Who,
+    request: Request,
+    response: Response,
+    stack: Patterns,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 20,
+    before: Before = None,
+) -> Runs:
+    """Runs, newest first."""
+    runs, older = await runs_of(request.app.state.engine, caller, stack, limit, before)
+    if older:
+        _link_next(request, response, before=older)
+    return Runs(runs=runs)
+
+
+@router.get("/runs/{number}")
+async def run(caller: Who, request: Request, number: Number) -> Run:
+    """One run, by its id."""
+    found: Run | None = await request.app.state.engine.history.get(number)
+    if not (found and caller.may_see(found.stack)):
+        raise HTTPException(404, f"there is no run {number}. Old runs are not kept")
+    return found
