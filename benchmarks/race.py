@@ -28,7 +28,7 @@ def arguments() -> argparse.Namespace:
     names = [*PARTS, "report"]
     parser.add_argument("parts", nargs="*", default=names, help=f"of {', '.join(names)}")
     parser.add_argument("--stacks", type=int, default=20, help="of 50 objects, in the small case")
-    parser.add_argument("--rounds", type=int, default=5, help="commits and repairs to time")
+    parser.add_argument("--rounds", type=int, default=9, help="commits and repairs to time")
     parser.add_argument("--rest", type=float, default=30, help="seconds of rest to watch")
     parser.add_argument(
         "--results", type=Path, default=RESULTS, help="another folder leaves the docs alone"

@@ -42,7 +42,6 @@ class Arena:
         self.cluster = Cluster(processes, controllers=False)
         self.referee = Referee(self.cluster)
         self.usage = Usage()
-        self.edit_seconds: list[float] = []  # What the API server itself takes for one write.
         self._audit, self._audit_read = self.cluster.folder / "audit.log", 0
         self._markers = dict.fromkeys(workload.names, "first")
         self._running: dict[subprocess.Popen[bytes], str] = {}
@@ -91,7 +90,6 @@ class Arena:
         headers = {"Content-Type": "application/merge-patch+json"}
         began = time.monotonic()
         self.referee.http.patch(path, json=edit, headers=headers).raise_for_status()
-        self.edit_seconds.append(time.monotonic() - began)
         return self.referee.when_marked(stack, self._markers[stack], began) - began
 
     def roll_out(self) -> None:

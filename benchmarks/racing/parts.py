@@ -19,6 +19,7 @@ GROWTH = 10
 _TIMER_SECONDS = 6
 _TIMER_PASSES = 3
 _COMMAND_RUNS = 9
+_COLD_RUNS = 5
 
 Entrant = Callable[[Arena], Contender]
 
@@ -31,10 +32,19 @@ class Scale:
 
 
 def cold(enter: Entrant, scale: Scale, figures: Json, *, existing: bool = False) -> None:
-    with arena_for(Workload(scale.stacks)) as arena:
-        if existing:
-            arena.put(list(map(namespace, arena.workload.names)))
-        _cold(arena, enter(arena), figures)
+    figures |= _cold_alone(enter, Workload(scale.stacks), existing=existing)
+
+
+def cold_beside_floor(scale: Scale, figures: Json, *, existing: bool = False) -> None:
+    """In turns, since a machine's speed drifts."""
+    workload = Workload(scale.stacks)
+    pairs = [
+        [_cold_alone(enter, workload, existing=existing) for enter in (Gitsync, Floor)]
+        for _ in range(_COLD_RUNS)
+    ]
+    for prefix, runs in zip(("", "floor_"), zip(*pairs, strict=True), strict=True):
+        figures |= {prefix + name: median(run[name] for run in runs) for name in runs[0]}
+        figures[f"{prefix}cold_each_s"] = [run["cold_s"] for run in runs]
 
 
 def argocd(enter: Entrant, scale: Scale, figures: Json) -> None:
@@ -51,10 +61,13 @@ def gitsync(scale: Scale, figures: Json) -> None:
         _commands(agent, figures)
         _restart(arena, agent, figures)
         _timer(arena, agent, figures)
+    cold_beside_floor(scale, figures)
 
 
 def large(scale: Scale, figures: Json, *, stacks: int, apps: int) -> None:
-    with arena_for(Workload(scale.stacks * stacks, apps)) as arena:
+    workload = Workload(scale.stacks * stacks, apps)
+    figures["floor_cold_s"] = _cold_alone(Floor, workload)["cold_s"]
+    with arena_for(workload) as arena:
         agent = Gitsync(arena)
         _race(arena, agent, scale, figures)
         _during_bulk(arena, agent, scale, figures)
@@ -81,6 +94,15 @@ def replicas(count: int, scale: Scale, figures: Json) -> None:
             _race(arena, Gitsync(arena, count, postgres.new_database()), scale, figures)
         finally:
             postgres.stop()
+
+
+def _cold_alone(enter: Entrant, workload: Workload, *, existing: bool = False) -> Json:
+    figures: Json = {}
+    with arena_for(workload) as arena:
+        if existing:
+            arena.put(list(map(namespace, workload.names)))
+        _cold(arena, enter(arena), figures)
+    return figures
 
 
 def _cold(arena: Arena, contender: Contender, figures: Json) -> None:
@@ -112,7 +134,6 @@ def _race(arena: Arena, contender: Contender, scale: Scale, figures: Json) -> No
         figures[f"{name}_s"], figures[f"{name}_each_s"] = median(seconds), seconds
         figures[f"{name}_requests"] = max(requests)
         figures[f"{name}_cpu_s"] = (arena.usage.cpu_seconds() - cpu) / scale.rounds
-    figures["edit_s"] = median(arena.edit_seconds)
     arena.settle(contender)
     _note_usage(arena, figures)
 
@@ -189,7 +210,6 @@ def _during_bulk(arena: Arena, agent: Gitsync, scale: Scale, figures: Json) -> N
         time.sleep(0.5)
     figures |= {"bulk_commit_s": median(commits), "bulk_commit_each_s": commits}
     figures |= {"bulk_repair_s": median(repairs), "bulk_repair_each_s": repairs}
-    figures["bulk_edit_s"] = median(arena.edit_seconds[-len(repairs) :])
     until(lambda: len(updated) == len(bulk) * workload.apps, "the bulk sync ends", 300)
     arena.usage.mib()
     figures["bulk_peak_mib"] = arena.usage.peak_mib
@@ -201,22 +221,20 @@ def _is_dry_run(request: Json) -> bool:
 
 _default, _tuned = partial(ArgoCD, tuned=False), partial(ArgoCD, tuned=True)
 
-# The most telling first.
+# Those that are compared most closely are neighbours.
 PARTS: dict[str, Callable[[Scale, Json], None]] = {
-    "gitsync": gitsync,
-    "floor": partial(cold, Floor),
-    "argocd-tuned": partial(argocd, _tuned),
     "argocd": partial(argocd, _default),
-    "gitsync-existing": partial(cold, Gitsync, existing=True),
-    "floor-existing": partial(cold, Floor, existing=True),
-    "argocd-tuned-existing": partial(cold, _tuned, existing=True),
-    "large-stacks": partial(large, stacks=GROWTH, apps=16),
+    "argocd-tuned": partial(argocd, _tuned),
+    "gitsync": gitsync,
     "many-stacks": partial(large, stacks=10 * GROWTH, apps=1),
+    "large-stacks": partial(large, stacks=GROWTH, apps=16),
     "history": history,
     "unmanaged": unmanaged,
     "one-replica": partial(replicas, 1),
     "three-replicas": partial(replicas, 3),
-    "kubectl": partial(cold, Kubectl),
+    "gitsync-existing": partial(cold_beside_floor, existing=True),
+    "argocd-tuned-existing": partial(cold, _tuned, existing=True),
     "argocd-existing": partial(cold, _default, existing=True),
+    "kubectl": partial(cold, Kubectl),
     "kubectl-existing": partial(cold, Kubectl, existing=True),
 }

@@ -48,11 +48,11 @@ _OF_CASES = {
     "objects": "Objects",
     "stacks": "Stacks",
     "cold_s": "Cold",
+    "floor_cold_s": "The floor",
     "commit_s": "Commit",
     "repair_s": "Repair",
     "bulk_commit_s": "Commit in a bulk sync",
     "bulk_repair_s": "Repair in a bulk sync",
-    "bulk_edit_s": "The edit itself then",
     "commit_cpu_s": "CPU a commit",
     "peak_mib": "Peak memory",
 }
@@ -70,6 +70,8 @@ class Figures:
         self.parts: dict[str, Json] = defaultdict(dict, found)
 
     def __call__(self, part: str, name: str) -> float:
+        if part.startswith("floor"):  # It runs in turns with gitsync, in the same part.
+            part, name = part.replace("floor", "gitsync"), f"floor_{name}"
         return self.parts[part].get(name, math.nan)
 
     def of_argocd(self, ending: str, name: str) -> float:

@@ -30,9 +30,7 @@ _DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h|d)"
 class Settings(BaseModel):
     """A mapping of gitsync.yaml. Validators raise ValueError; the loader adds file and line."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=False
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=False)
 
     @model_validator(mode="before")
     @classmethod

@@ -1,7 +1,6 @@
 """Other repositories that a repository's kustomizations name as remote bases."""
 
 import hashlib
-import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from gitsync.model.errors import GitsyncError
 from gitsync.model.snapshot import Snapshot
 from gitsync.source.address import Address
 from gitsync.source.mirror import Mirror
+from gitsync.source.refs import COMMIT_ID
 
 
 class RemoteBases:
@@ -21,7 +21,7 @@ class RemoteBases:
     async def snapshot(self, url: str, ref: str | None, *, anonymous: bool) -> Snapshot:
         """Fetches, unless `ref` is a commit that is here already."""
         mirror = self._mirror(url, anonymous)
-        if ref and re.fullmatch("[0-9a-f]{40}", ref):
+        if ref and COMMIT_ID.fullmatch(ref):
             with suppress(GitsyncError):
                 return await mirror.snapshot(ref)
         await mirror.fetch()

@@ -12,7 +12,7 @@ from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.resource import Origin
 from gitsync.source.address import Address, without_user
 from gitsync.source.mirror import Mirror
-from gitsync.source.refs import Refs
+from gitsync.source.refs import COMMIT_ID, Refs
 from gitsync.system.programs import Finished
 
 _NAME, _EMAIL = "gitsync", "gitsync@localhost"
@@ -64,7 +64,7 @@ class Branches:
 
     async def fetch_head(self, commit: str, ref: str, url: str | None) -> None:
         """Makes sure of a pull request's commit, which may be on none of our branches."""
-        if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", commit) or not ref.startswith("refs/"):
+        if not COMMIT_ID.fullmatch(commit) or not ref.startswith("refs/"):
             raise GitsyncError("the forge does not show the pull request's commit")
         if await self._is_complete(commit):
             return

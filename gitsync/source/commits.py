@@ -10,6 +10,7 @@ from gitsync.source.objects import Found, Objects
 from gitsync.source.tree import Kind, Node
 
 _GITLINK = 0o160000
+_KINDS: dict[int, Kind | None] = {stat.S_IFDIR: "folder", stat.S_IFLNK: "link", _GITLINK: None}
 
 
 @dataclass(slots=True)
@@ -34,9 +35,10 @@ class GitNode:
             return None
         mode, object_id = entry
         path = f"{self.path}/{name}" if self.path else name
-        if stat.S_IFMT(mode) == _GITLINK:
+        kind = _KINDS.get(stat.S_IFMT(mode), "executable" if mode & stat.S_IXUSR else "file")
+        if kind is None:
             return self.submodules.get(path) or Unavailable(object_id, _unlisted(path))
-        return GitNode(self.objects, _kind(mode), object_id, path, self.submodules)
+        return GitNode(self.objects, kind, object_id, path, self.submodules)
 
     def read(self) -> bytes:
         return self.objects.read(self.id)
@@ -62,14 +64,6 @@ class Unavailable:
 
     def read(self) -> bytes:
         raise copy.copy(self.error)
-
-
-def _kind(mode: int) -> Kind:
-    if stat.S_ISDIR(mode):
-        return "folder"
-    if stat.S_ISLNK(mode):
-        return "link"
-    return "executable" if mode & stat.S_IXUSR else "file"
 
 
 def _unlisted(path: str) -> GitsyncError:

@@ -10,9 +10,9 @@ from gitsync.config.gates import Signers
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.snapshot import Commit
 from gitsync.source.mirror import Mirror
+from gitsync.source.refs import COMMIT_ID
 from gitsync.system.programs import Finished, run_program
 
-_COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _BARE_KEY = re.compile(r"^(?=(?:ssh|ecdsa|sk)-\S+ AAAA)", re.MULTILINE)
 _MOST_AHEAD = 200
 _REMEMBERED = 256
@@ -25,7 +25,7 @@ class Log:
 
     async def ahead(self, tip: str, applied: str | None) -> list[str]:
         """The commits that `tip` has and `applied` lacks, newest first."""
-        if not _COMMIT_ID.fullmatch(tip) or tip == applied:
+        if not COMMIT_ID.fullmatch(tip) or tip == applied:
             return []
         if (tip, applied) not in self._ahead:
             options = ("--topo-order", "--ignore-missing", f"--max-count={_MOST_AHEAD}")
@@ -39,7 +39,7 @@ class Log:
         return self._ahead[tip, applied]
 
     async def describe(self, commit: str) -> Commit | None:
-        if not _COMMIT_ID.fullmatch(commit):
+        if not COMMIT_ID.fullmatch(commit):
             return None
         shape = "--format=%an%x00%ct%x00%s"
         done = await self._git("log", "-1", "--no-show-signature", shape, commit, "--")
@@ -50,7 +50,7 @@ class Log:
 
     async def signature_fault(self, commit: str, signers: Signers) -> str | None:
         """Judged by these keys alone, whatever this machine's own keyrings hold."""
-        if not _COMMIT_ID.fullmatch(commit):
+        if not COMMIT_ID.fullmatch(commit):
             return "a working folder has no signature"
         with tempfile.TemporaryDirectory() as folder:
             home = Path(folder)

@@ -10,6 +10,7 @@ from semantic_version import NpmSpec, Version
 from gitsync.config.schema import GitRef
 from gitsync.model.errors import GitsyncError
 
+COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _FETCHED = re.compile(r"^([0-9a-f]+)\t[^\t]*\t(?:(branch|tag) '([^ ]+)' of )?", re.MULTILINE)
 
 
@@ -54,7 +55,7 @@ class Refs:
 
     def named(self, text: str) -> str:
         """What a person means by a name: an object id, which may be a short one."""
-        if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", text):
+        if COMMIT_ID.fullmatch(text):
             return text
         if text == "HEAD":
             return self.choose(GitRef())

@@ -43,9 +43,10 @@ class TreeSnapshot:
         real_path, node = self._follow(path)
         if node is None:
             return None
+        if node.kind == "folder":
+            return self._folders.setdefault(path, Entry(real_path, True, node.id))
         executable = node.kind == "executable"
-        entry = Entry(real_path, node.kind == "folder", node.id + "x" * executable, executable)
-        return self._folders.setdefault(path, entry) if entry.is_folder else entry
+        return Entry(real_path, False, node.id + "x" * executable, executable)
 
     def children(self, path: str) -> list[str]:
         real_path, node = self._follow(path)

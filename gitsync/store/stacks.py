@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, Row, bindparam, func, select, text
 
 from gitsync.model.errors import Interrupted, TemporaryError
+from gitsync.model.masking import remember_secrets
 from gitsync.model.provider import Record
-from gitsync.model.resource import Rendered
+from gitsync.model.resource import Document, Rendered
 from gitsync.model.state import Approval, Owned, Pause, Rollback, StackState, is_in_effect
 from gitsync.store.database import Database, Tables, reading, transaction
 from gitsync.store.tables import pins, resources, stacks
@@ -39,6 +40,10 @@ _OWN = text("""
     SET stack = :stack, target = :target, protected = :protected, hook = :hook,
         generated = :generated, record = :record
     WHERE resources.stack IN (:stack, :was)
+""")
+_ACQUIRE = text("""
+    INSERT INTO stacks (name, epoch) VALUES (:stack, 1)
+    ON CONFLICT (name) DO UPDATE SET epoch = stacks.epoch + 1 RETURNING epoch
 """)
 _ADD_STACK = stacks.insert()
 _PIN = pins.insert()
@@ -75,9 +80,10 @@ class Batch:
 
     rows: dict[Spot, Owned | None] = field(default_factory=dict)  # None gives a resource up.
     taken_from: dict[Spot, str] = field(default_factory=dict)  # Moves, by former owner.
-    state: StackState | None = None
+    state: Document | None = None  # A StackState as JSON: the pass goes on changing its own.
     pin: Rendered | None = None
     drop_old_pins: bool = False
+    kept_pins: Collection[str] = ()
     spent: Approval | None = None
     # From what, to what. It is dropped if a person has set another since.
     rollback: tuple[Rollback | None, Rollback | None] | None = None
@@ -123,17 +129,18 @@ class Stacks(Tables):
 
     @reading
     def pinned(self, connection: Connection, stack: str, content: str) -> Rendered:
+        """Its secrets are masked from now on: they are the old values of the next plan."""
         query = select(pins.c.rendered).where(pins.c.stack == stack, pins.c.content == content)
         if (sealed := connection.scalar(query)) is None:
             raise NoSuchPin(f"the revision in force of {stack} is not in the database")
-        return self.database.unpack(Rendered, sealed)
+        rendered = self.database.unpack(Rendered, sealed)
+        remember_secrets(rendered.resources)
+        return rendered
 
     @transaction
     def acquire(self, connection: Connection, stack: str) -> Lease:
         """Fences out whoever held the stack before."""
-        epoch = ensure(connection, stack).epoch + 1
-        connection.execute(_UPDATE_STACK, {"stack": stack, "epoch": epoch})
-        return Lease(stack, epoch)
+        return Lease(stack, connection.execute(_ACQUIRE, {"stack": stack}).scalar_one())
 
     @transaction
     def write(self, connection: Connection, lease: Lease, batch: Batch) -> Written:
@@ -215,7 +222,7 @@ class Stacks(Tables):
             connection.execute(_PIN, {"stack": stack, **row})
         if batch.drop_old_pins and batch.state:
             rollback = self._rollback(connection, stack)
-            kept = batch.state.pinned | ({rollback.content} if rollback else set())
+            kept = {*batch.kept_pins, rollback.content if rollback else ""}
             for content in set(connection.scalars(_PINS, {"stack": stack})) - kept:
                 connection.execute(_UNPIN, {"of": stack, "named": content})
 

@@ -1,3 +1,4 @@
+import random
 import sqlite3
 from contextlib import closing
 
@@ -40,6 +41,7 @@ async def test_a_pin_as_deep_as_the_limit_reads_back(database):
     body = {"big": 2**63, "text": "é\x00"}
     for _ in range(199):
         body = {"a": body}
+    body["kind"] = "Deep"
     pin = Rendered(
         (Resource(body, Origin("a.yaml", 3), ("a.b",)),), ("d",), "content", "default", {}
     )
@@ -59,6 +61,25 @@ async def test_a_row_changes_owner_only_by_a_move(database):
     assert [await claim("a"), await claim("b")] == [{}, {spot: "a"}]
     assert await claim("b", taken_from={spot: "a"}) == {}
     assert await store.owning() == {"b"}
+
+
+async def test_a_stack_changes_only_rows_that_are_free_its_own_or_moving_to_it(database):
+    store, dice, names = Stacks(database), random.Random(9), "abc"
+    leases = {name: await store.acquire(name) for name in names}
+    spots, expected = [("here", key) for key in "wxyz"], {}
+    for turn in range(150):
+        stack, batch, refused = dice.choice(names), Batch(), {}
+        for spot in dice.sample(spots, dice.randint(1, 3)):
+            record = Record(spot[1], Ref("v1", "Thing", None, spot[1]), digest=str(turn))
+            row = dice.choice([None, Owned("here", "target", stack, record, dice.random() < 0.5)])
+            batch.rows[spot], batch.taken_from[spot] = row, dice.choice(names)
+            if (held := expected.get(spot)) and held.stack not in (stack, batch.taken_from[spot]):
+                refused[spot] = held.stack
+            else:
+                expected[spot] = row
+        assert (await store.write(leases[stack], batch)).owned_by_others == refused
+        found = {row.spot: row for name in names for row in (await store.load(name)).owned}
+        assert found == {spot: row for spot, row in expected.items() if row}
 
 
 def test_the_key_and_token_are_private(database, folder):

@@ -127,11 +127,9 @@ class Convergence:
         return [self._braked[slot] for slot in map(slot_of, changes) if slot in self._braked]
 
     def _withholding(self, request: Request, also: Callable[[Change], bool]) -> Request:
-        reports = request.stack.settings.drift != "correct"
-
         def withhold(change: Change) -> bool:
-            is_left = reports or slot_of(change) in self._braked
-            return (change.cause is Cause.DRIFT and is_left) or also(change)
+            is_braked = change.cause is Cause.DRIFT and slot_of(change) in self._braked
+            return request.withhold(change) or is_braked or also(change)
 
         return replace(request, withhold=withhold)
 

@@ -28,7 +28,7 @@ class Ledger:
         self._store = store
         self._lease = lease
         self._is_stopping = is_stopping
-        self._saved = stored.state.model_dump()
+        self._saved = stored.state.model_dump(mode="json")
         self._lost: dict[Spot, str] = {}
         self._paused = False
         self._writing = asyncio.Lock()
@@ -50,7 +50,7 @@ class Ledger:
 
     async def save(self) -> None:
         """Writes only if there is something to write."""
-        if self.pending != Batch() or self.state.model_dump() != self._saved:
+        if self.pending != Batch() or self.state.model_dump(mode="json") != self._saved:
             await self._flush()
 
     async def clear_to_write(self, spot: Spot | None = None) -> None:
@@ -73,12 +73,12 @@ class Ledger:
                 return
             await pace.get().give_way()  # Before the fence, so no write goes by a stale answer.
             batch, self.pending, covered = self.pending, Batch(), self._asked
-            state = self.state.model_dump()
-            # A copy, since the pass goes on while the store's thread reads it.
-            batch.state = self.state.model_copy(deep=True) if state != self._saved else None
+            if (state := self.state.model_dump(mode="json")) != self._saved:
+                batch.state, batch.kept_pins = state, self.state.pinned
             try:
                 written = await self._store.write(self._lease, batch)
             except BaseException:
+                batch.state = None  # The next try takes it afresh.
                 batch.rows |= self.pending.rows
                 batch.taken_from |= self.pending.taken_from
                 self.pending = batch

@@ -143,13 +143,11 @@ class Course:
                 return Outcome(state=State.PENDING, message=f"waiting for {some_of(awaited)}")
         if turn.stack.settings.mode == "observe":
             return outcomes.observed((await turn.planner.plan(request)).plan)
-        if turn.is_paused:
-            return outcomes.unapplied((await turn.planner.plan(request)).plan, ())
         rollout = self._state.rollouts.get(rendered.content)
-        if rollout and rollout.failed and Trigger.MANUAL in turn.cue.triggers:
+        if rollout and rollout.failed and turn.may_write and Trigger.MANUAL in turn.cue.triggers:
             self._state.rollouts[rendered.content] = rollout.started_over()
             self._state.failure_hooks_ran = False
-        return await turn.work.pursue(request)
+        return await turn.pursue(request)
 
     async def _is_new(self, rendered: Rendered) -> bool:
         """To the target, which it also is if the target is another place now."""

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from gitsync.engine import outcomes
 from gitsync.engine.passes.rollbacks import automatic_rollback, in_words
 from gitsync.engine.passes.turn import Turn
 from gitsync.model.errors import GitsyncError
@@ -45,10 +44,7 @@ class Retreat:
             await turn.in_force()  # Its secrets are the old values of this plan.
             rendered = await turn.pinned(back.content)
             request = replace(turn.request(rendered, back.revision), is_rollback=True)
-            if turn.is_paused:
-                state.outcome = outcomes.unapplied((await turn.planner.plan(request)).plan, ())
-            else:
-                state.outcome = await turn.work.pursue(request)
+            state.outcome = await turn.pursue(request)
         except GitsyncError as error:
             turn.fail(error)
         if not back.actor:

@@ -9,9 +9,8 @@ from gitsync.engine.planning.dependencies import Dependencies
 from gitsync.engine.planning.planner import Planner, Schedule
 from gitsync.engine.reading.catalog import Wanted
 from gitsync.engine.reading.sources import Sources
-from gitsync.model.change import Action, Cause
+from gitsync.model.change import Action
 from gitsync.model.errors import GitsyncError
-from gitsync.model.masking import remember_secrets
 from gitsync.model.plan import Ruling, Verdict, slot_text, some_of
 from gitsync.model.provider import Access
 from gitsync.model.resource import Rendered
@@ -56,7 +55,6 @@ async def destination(
             and (stay.revision.startswith(to) or stay.first.startswith(to))
         ):
             pinned = await planner.store.pinned(stack.name, stay.content)
-            remember_secrets(pinned.resources)
             return stay.revision if stay.revision.startswith(to) else stay.first, pinned
     snapshot = await sources.by_name[stack.repository].snapshot(to)
     if await sources.logs[stack.repository].ahead(snapshot.revision, wanted.revision):
@@ -73,15 +71,9 @@ async def preview(
     stacks: Dependencies, wanted: Wanted, stored: Stored, revision: str, rendered: Rendered
 ) -> Outcome:
     if stored.state.in_force:  # Its secrets are the old values of this plan.
-        in_force = await stacks.planner.store.pinned(wanted.stack.name, stored.state.in_force)
-        remember_secrets(in_force.resources)
-    reports = wanted.stack.settings.drift != "correct"
-    request = replace(
-        stacks.request(wanted.stack, revision, rendered, stored.state, stored.owned),
-        is_rollback=True,
-        withhold=lambda change: reports and change.cause is Cause.DRIFT,
-    )
-    plan = (await stacks.planner.plan(request)).plan
+        await stacks.planner.store.pinned(wanted.stack.name, stored.state.in_force)
+    request = stacks.request(wanted.stack, revision, rendered, stored.state, stored.owned)
+    plan = (await stacks.planner.plan(replace(request, is_rollback=True))).plan
     return outcomes.unapplied(plan, consent_to(plan, None, None, take_over=False).holds)
 
 

@@ -38,11 +38,11 @@ class StackPass:
         elif not self._asks_only_for_health():
             await self._converge()
         await self._verify()
-        if turn.may_write and not turn.cue.is_only(Trigger.LOOK):
-            await self._attend_to_hooks()
-        self.conclude()
-        is_auto = turn.stack.settings.rollback == "auto"
-        if turn.may_write and is_auto and not turn.cue.is_only(Trigger.LOOK):
+        if not turn.may_write or turn.cue.is_only(Trigger.LOOK):
+            return
+        await self._attend_to_hooks()
+        if turn.stack.settings.rollback == "auto":
+            self.conclude()  # A release is judged by its stay.
             self._retreat.judge_release()
 
     def conclude(self) -> None:

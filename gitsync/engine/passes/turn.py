@@ -11,10 +11,10 @@ from gitsync.engine.planning.planner import Request
 from gitsync.engine.queue import Cue
 from gitsync.engine.reading.catalog import matches
 from gitsync.model.errors import GitsyncError, TemporaryError
-from gitsync.model.masking import remember_secrets
 from gitsync.model.references import Outputs
 from gitsync.model.resource import Rendered
 from gitsync.model.state import is_in_effect
+from gitsync.model.status import Outcome
 from gitsync.store.stacks import Stored
 
 
@@ -84,14 +84,18 @@ class Turn:
     async def pinned(self, content: str) -> Rendered:
         if (kept := self.memory.in_force) and kept.content == content:
             return kept
-        rendered = await self.planner.store.pinned(self.stack.name, content)
-        remember_secrets(rendered.resources)
-        return rendered
+        return await self.planner.store.pinned(self.stack.name, content)
 
     def request(self, rendered: Rendered, revision: str | None) -> Request:
         rows = list(self.ledger.rows.values())
         request = self.dependencies.request(self.stack, revision or "", rendered, self.state, rows)
         return replace(request, fresh_since=self.cue.fresh_since, wake_on=self.wake_on)
+
+    async def pursue(self, request: Request) -> Outcome:
+        """A paused stack only says what it would do."""
+        if self.is_paused:
+            return outcomes.unapplied((await self.planner.plan(request)).plan, ())
+        return await self.work.pursue(request)
 
     def fail(self, error: GitsyncError) -> None:
         self.replanned = self.should_retry = True

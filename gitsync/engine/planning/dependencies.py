@@ -9,6 +9,7 @@ from gitsync.config.schema import Config, Stack
 from gitsync.engine.board import Board
 from gitsync.engine.planning.planner import Planner, Request
 from gitsync.engine.reading.catalog import View, matches
+from gitsync.model.change import Cause
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access, Health
 from gitsync.model.references import Outputs
@@ -104,6 +105,8 @@ class Dependencies:
         state: StackState,
         rows: Sequence[Owned],
     ) -> Request:
+        only_looks = self.access is Access.APPLY and stack.settings.mode == "observe"
+        reports_drift = stack.settings.drift != "correct"
         return Request(
             stack=stack,
             revision=revision,
@@ -111,9 +114,10 @@ class Dependencies:
             view=self.view,
             state=state,
             rows=rows,
-            access=self.access if stack.settings.mode == "apply" else Access.PREVIEW,
+            access=Access.PREVIEW if only_looks else self.access,
             is_stuck=lambda name: self.board.is_stuck(self.view, name),
             is_paused=self.board.is_paused,
+            withhold=lambda change: reports_drift and change.cause is Cause.DRIFT,
             outputs=self.last_outputs(rendered),
         )
 

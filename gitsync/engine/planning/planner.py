@@ -22,6 +22,7 @@ from gitsync.model.plan import Plan, Ruling, Slot, Verdict, is_plain_repair, slo
 from gitsync.model.provider import Access, Condition, Scope
 from gitsync.model.references import Outputs
 from gitsync.model.resource import Rendered
+from gitsync.model.snapshot import WORKING_TREE
 from gitsync.model.state import Owned, Rollout, StackState
 from gitsync.store.stacks import Stacks
 
@@ -117,7 +118,10 @@ class Planner:
         if wanted.missing:
             where = f"{wanted.stack.repository} at {(wanted.revision or '')[:12]}"
             cause = f"{where} has no folder that matches {path}"
-            raise GitsyncError(cause, remedy="Check the stack's `path`, and push the folder.")
+            remedy = "Check the stack's `path`, and push the folder."
+            if wanted.revision == WORKING_TREE:
+                remedy = "Give --dir the checkout's root, and check the stack's `path`."
+            raise GitsyncError(cause, remedy=remedy)
         raise GitsyncError("it holds no resources", where=path, remedy="Add some, or `exclude` it.")
 
     async def plan(self, request: Request) -> Schedule:

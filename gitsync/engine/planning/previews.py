@@ -12,12 +12,11 @@ from gitsync.engine.applying.consent import consent_to
 from gitsync.engine.board import Board
 from gitsync.engine.planning.declared import Declared
 from gitsync.engine.planning.dependencies import Dependencies
-from gitsync.engine.planning.planner import Planner, Request
+from gitsync.engine.planning.planner import Planner
 from gitsync.engine.reading.catalog import View
 from gitsync.model import secrets
-from gitsync.model.change import Action, Cause, Change
+from gitsync.model.change import Action, Change
 from gitsync.model.errors import GitsyncError
-from gitsync.model.masking import remember_secrets
 from gitsync.model.plan import Plan, some_of
 from gitsync.model.provider import Access
 from gitsync.model.resource import Rendered
@@ -86,7 +85,7 @@ class Previews:
         stored: Stored,
         fresh_since: float | None,
     ) -> Plan:
-        view, wanted = stacks.view, stacks.view.wanted[name]
+        wanted = stacks.view.wanted[name]
         if unmade := self._unmade_targets(wanted.stack, stacks.access):
             offline = replace(stacks, access=Access.OFFLINE)
             rendered = await self._planner.render(wanted, stored.state, Access.OFFLINE)
@@ -96,24 +95,14 @@ class Previews:
         if in_force and in_force != rendered.content and stacks.access is not Access.OFFLINE:
             with suppress(NoSuchPin):  # A pass has just replaced it, and so knows its secrets.
                 pinned = await self._planner.store.pinned(name, in_force)
-                remember_secrets(pinned.resources)
                 notes = list(_changes_of_checks(pinned, rendered))
-        reports = wanted.stack.settings.drift != "correct"
-        last = stacks.last_outputs(rendered)
-        request = Request(
-            stack=wanted.stack,
-            revision=wanted.revision or "",
-            rendered=rendered,
-            view=view,
-            state=_as_sync_would_find(stored.state),
-            rows=stored.owned,
-            access=stacks.access,
-            is_stuck=lambda other: self._board.is_stuck(view, other),
-            is_paused=self._board.is_paused,
+        state = _as_sync_would_find(stored.state)
+        request = stacks.request(wanted.stack, wanted.revision or "", rendered, state, stored.owned)
+        request = replace(
+            request,
             fresh_since=fresh_since,
-            withhold=lambda change: reports and change.cause is Cause.DRIFT,
             upstream=await self._upstream(stacks, name),
-            outputs={other: last[other] for other in last if await stacks.has_outputs(other)},
+            outputs={n: one for n, one in request.outputs.items() if await stacks.has_outputs(n)},
         )
         plan = (await self._planner.plan(request)).plan
         return replace(plan, notes=(*plan.notes, *notes, *_of_rollback(stored.rollback, rendered)))

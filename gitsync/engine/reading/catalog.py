@@ -56,8 +56,9 @@ def ref_of(config: Config, definition: str) -> GitRef:
 
 
 def matches(name: str, pattern: str) -> bool:
-    """A pattern is a glob, or the name of a group of stacks such as a definition."""
-    return fnmatchcase(name, pattern) or name.startswith(pattern.rstrip("/") + "/")
+    """A pattern is a name, a glob, or the name of a group of stacks such as a definition."""
+    is_below = name.startswith(pattern.rstrip("/") + "/")
+    return is_below or name == pattern or fnmatchcase(name, pattern)
 
 
 def remembered_stack(config: Config, name: str, state: StackState) -> Stack | None:
@@ -93,7 +94,7 @@ def expand(
     remembered = {
         name: stack
         for name, state in known.items()
-        if state.definition == definition and name not in found
+        if name not in found and state.definition == definition
         if (stack := remembered_stack(config, name, state)) and stack.definition == definition
     }
     active = {name: stack for name, stack in remembered.items() if not known[name].retired}
