@@ -5,7 +5,6 @@ import base64
 import contextlib
 import json
 import math
-import ssl
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -21,6 +20,7 @@ from gitsync.model import secrets
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.forge import RateLimited
 from gitsync.model.limits import MIB
+from gitsync.system.web import trusting
 
 Json = Any
 Query = Mapping[str, str | int]
@@ -278,14 +278,7 @@ class Api:
         return _Reply(response, bytes(content))
 
     def _new_client(self) -> httpx.AsyncClient:
-        try:
-            trust = ssl.create_default_context(cafile=self._ca_file) if self._ca_file else True
-        except OSError as error:
-            raise GitsyncError(
-                f"cannot read certificates from `ca_file`: {error.strerror}",
-                where=self._ca_file,
-                remedy="Give the path of a PEM file.",
-            ) from None
+        trust = trusting(self._ca_file) if self._ca_file else True
         return httpx.AsyncClient(verify=trust, timeout=TIMEOUT)
 
 

@@ -1,7 +1,7 @@
 """Level-triggered background work. All retrying of forges is here."""
 
 import asyncio
-from collections import Counter
+import time
 from collections.abc import Awaitable, Callable
 
 import structlog
@@ -11,7 +11,7 @@ from gitsync.model.forge import RateLimited
 
 log = structlog.get_logger()
 
-_FIRST_RETRY_SECONDS = 1.0
+_SHORTEST_RETRY_SECONDS = 1.0
 _LONGEST_RETRY_SECONDS = 60.0
 
 
@@ -24,7 +24,7 @@ class Chores:
         self._asked: set[str] = set()
         self._running: dict[str, asyncio.Task[None]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._failures: Counter[str] = Counter()
+        self._failing: dict[str, tuple[float, int]] = {}  # Since when, and how often.
         self._is_closed = False
 
     def ask(self, key: str) -> None:
@@ -59,17 +59,19 @@ class Chores:
                 self._asked.discard(key)
                 try:
                     await self._work(key)
-                    self._failures.pop(key, None)
+                    self._failing.pop(key, None)
                 except Exception as error:
                     self._retry(key, error)
         finally:
             del self._running[key]
 
     def _retry(self, key: str, error: Exception) -> None:
-        failures = self._failures[key]
-        self._failures[key] += 1
+        now = time.monotonic()
+        since, failures = self._failing.get(key, (now, 0))
+        self._failing[key] = since, failures + 1
         if failures & (failures - 1) == 0:  # Ever more rarely, through a long outage.
             is_our_fault = not isinstance(error, GitsyncError)
             log.warning(f"cannot {self._what}", of=key, error=str(error), exc_info=is_our_fault)
-        delay = min(_FIRST_RETRY_SECONDS * 2 ** min(failures, 20), _LONGEST_RETRY_SECONDS)
+        # By the outage's length, and not by the count: each piece of news is another failure.
+        delay = min(max((now - since) / 2, _SHORTEST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
         self.ask_in(key, error.wait if isinstance(error, RateLimited) else delay)

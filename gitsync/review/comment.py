@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gitsync.model.change import Action
 from gitsync.model.forge import Unmasked
 from gitsync.model.status import ChangeReport
+from gitsync.model.wording import counted
 from gitsync.review.diffs import diff_lines, name_of
 from gitsync.review.markdown import Page
 from gitsync.review.report import Report, StackReport
@@ -59,10 +60,10 @@ def write_comment(
 
 
 def _overview(page: Page, stacks: list[StackReport]) -> None:
-    counts = {stack.name: Counter(change.action for change in stack.changes) for stack in stacks}
-    actions = [action for action in Action if any(one[action] for one in counts.values())]
     if len(stacks) < 2:
         return
+    counts = {stack.name: Counter(change.action for change in stack.changes) for stack in stacks}
+    actions = [action for action in Action if any(one[action] for one in counts.values())]
     rows = [
         _row([page.code(s.name), *(str(counts[s.name][a] or "") for a in actions), _verdict(s)])
         for s in sorted(stacks, key=lambda stack: not (stack.failure or stack.holds))
@@ -100,7 +101,7 @@ def _warnings(
     ]
     if destroyed:
         destroyed.sort(key=lambda line: not line.endswith("**"))
-        title = f"**Destroys {len(destroyed)} resource{'s' * (len(destroyed) > 1)}**"
+        title = f"**Destroys {counted(len(destroyed), 'resource')}**"
         page.alert("CAUTION", title, page.some(destroyed, _MOST_LISTED, "- "))
     held = [stack for stack in stacks if stack.holds and not stack.failure]
     waiting = [stack for stack in held if stack.name not in approved]

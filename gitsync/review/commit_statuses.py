@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from gitsync.config.schema import GitRef
@@ -81,9 +81,8 @@ class CommitStatuses:
         self._revert_note = revert_note
         self._context = f"{site.name}/sync"
         self._chores = Chores("work out statuses", self._gather)
-        self._marks: dict[
-            str, tuple[str | None, str]
-        ] = {}  # A commit, and what it made of a stack.
+        # By stack: a commit, and what it made of the stack.
+        self._marks: dict[str, tuple[str | None, str]] = {}
         self._changed_by: dict[str, set[str]] = defaultdict(set)
         self._past: dict[str, dict[str, Standing]] = defaultdict(dict)
 
@@ -133,6 +132,22 @@ class CommitStatuses:
     async def _write(self) -> None:
         refs = {wanted.stack.ref for wanted in self._site.stacks.values()}
         branches = {ref: await self._name_of(ref) for ref in refs}
+        by_commit, unknown = self._stacks_by_commit()
+        earlier = (*self._drifted_in_force(by_commit), *await self._rolled_back(by_commit))
+        notices = {notice.key: notice for notice in earlier}
+        for commit, stacks in by_commit.items():
+            subject = Subject(commit, branches.get(stacks[0].stack.ref))
+            if not self._is_overtaken(subject, stacks):
+                notices |= {notice.key: notice for notice in self._of_commit(subject, stacks)}
+        is_read = by_commit or any(wanted.revision for wanted in self._site.stacks.values())
+        left = list(self._left_pending(notices, unknown)) if is_read else []
+        for commit in self._changed_by.keys() - by_commit.keys():
+            del self._changed_by[commit]
+        await self._outbox.put([*notices.values(), *left])
+        await self._outbox.forget_old(but=set(by_commit))
+
+    def _stacks_by_commit(self) -> tuple[dict[str, list[Wanted]], set[str]]:
+        """Those that are applied, and the names of all whose commit is not known."""
         by_commit: dict[str, list[Wanted]] = defaultdict(list)
         unknown = set()
         for wanted in self._site.stacks.values():
@@ -140,27 +155,15 @@ class CommitStatuses:
                 unknown.add(wanted.stack.name)
             elif wanted.stack.settings.mode == "apply":
                 by_commit[commit].append(wanted)
-        earlier = (*self._drifted_in_force(by_commit), *await self._rolled_back(by_commit))
-        notices = {notice.key: notice for notice in earlier}
-        for commit, stacks in by_commit.items():
-            subject = Subject(commit, branches.get(stacks[0].stack.ref))
-            if self._is_overtaken(subject, stacks):
-                continue
-            notices |= {notice.key: notice for notice in self._of_commit(subject, stacks)}
-        is_read = any(wanted.revision for wanted in self._site.stacks.values()) or by_commit
-        left = [
-            notice
-            for notice in self._outbox.pending()
-            if notice.subject.pull_request is None
-            and notice.key not in notices
-            and (is_read and not unknown.issuperset(notice.stacks))
-        ]
-        left = list(map(self._narrowed, left))
-        left = [self._closed(one) if self._has_moved_on(one) else one for one in left]
-        for commit in self._changed_by.keys() - by_commit.keys():
-            del self._changed_by[commit]
-        await self._outbox.put([*notices.values(), *left])
-        await self._outbox.forget_old(but=set(by_commit))
+        return by_commit, unknown
+
+    def _left_pending(self, renewed: Container[str], unknown: set[str]) -> Iterator[Notice]:
+        """The statuses of earlier commits, closed once nothing can change them."""
+        for notice in self._outbox.pending():
+            is_ours = notice.subject.pull_request is None and notice.key not in renewed
+            if is_ours and not unknown.issuperset(notice.stacks):
+                narrowed = self._narrowed(notice)
+                yield self._closed(narrowed) if self._has_moved_on(narrowed) else narrowed
 
     async def _name_of(self, ref: GitRef) -> str | None:
         try:
@@ -261,10 +264,8 @@ class CommitStatuses:
         return notices
 
     def _may_be_promoted(self, name: str, notice: Notice) -> bool:
-        wanted, state = (
-            self._site.engine.sources.view.wanted.get(name),
-            self._board.states.get(name),
-        )
+        wanted = self._site.engine.sources.view.wanted.get(name)
+        state = self._board.states.get(name)
         if not (wanted and wanted.stack.settings.promote and state):
             return False
         commit, content = notice.subject.commit, (notice.awaited or {}).get(name)
@@ -278,8 +279,7 @@ class CommitStatuses:
 
     def _has_moved_on(self, notice: Notice) -> bool:
         """A pass that is still about this commit may yet earn it its colour."""
-        awaited = notice.stacks if notice.awaited is None else notice.awaited
-        if any(self._may_be_promoted(name, notice) for name in awaited):
+        if any(self._may_be_promoted(name, notice) for name in notice.awaited_stacks):
             return False
         queue, wanted = self._site.engine.worker.queue, self._site.engine.sources.view.wanted
         return all(
@@ -291,8 +291,8 @@ class CommitStatuses:
 
     def _narrowed(self, notice: Notice) -> Notice:
         """Memory holds few commits and ends with the process. A soak outlasts both."""
-        names = notice.stacks if notice.awaited is None else notice.awaited
-        return replace(notice, awaited=_awaited({n: self._last_standing(n, notice) for n in names}))
+        last = {name: self._last_standing(name, notice) for name in notice.awaited_stacks}
+        return replace(notice, awaited=_awaited(last))
 
     def _last_standing(self, name: str, notice: Notice) -> Standing:
         """A promoted stack applies a commit's result long after its passes were about it."""

@@ -1,14 +1,13 @@
 """Changes as the lines of a `diff` block. Each starts with a sign or a space."""
 
-import difflib
 import json
 from collections.abc import Iterable, Iterator
 
 from gitsync.model.change import Action, Cause
 from gitsync.model.status import ChangeReport, FieldReport
+from gitsync.model.wording import line_diff
 
 _SIGNS = {Action.CREATE: "+", Action.DELETE: "-", Action.REPLACE: "-"}
-_DIFFED_LINES = 5000  # Past this, a line-by-line comparison would take too long.
 
 
 def name_of(change: ChangeReport) -> str:
@@ -35,23 +34,14 @@ def diff_lines(changes: Iterable[ChangeReport]) -> Iterator[str]:
 def _field(field: FieldReport) -> Iterator[str]:
     before, after = field.before, field.after
     by = f"  # set by {field.by}" if field.by else ""
-    if all(isinstance(v, str | None) for v in (before, after)) and "\n" in f"{before}{after}":
+    if (lines := line_diff(before, after)) is not None:
         yield f"    {field.path}:{by}"
-        yield from (f"{line[0]}     {line[1:]}" for line in _by_line(before or "", after or ""))
+        for number, line in enumerate(lines):
+            if not line.startswith("@@"):
+                yield f"{line[0]}     {line[1:]}"
+            elif number:
+                yield "      …"
         return
     for sign, value, remark in (("-", before, by), ("+", after, "")):
         if value is not None:
             yield f"{sign}   {field.path}: {json.dumps(value, ensure_ascii=False)}{remark}"
-
-
-def _by_line(before: str, after: str) -> Iterator[str]:
-    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    if not old or not new or len(old) + len(new) > _DIFFED_LINES:
-        lines = [*(f"-{line}" for line in old), *(f"+{line}" for line in new)]
-    else:
-        lines = list(difflib.unified_diff(old, new, n=2))[3:]
-    for line in lines:
-        if line.startswith("@@"):
-            yield " …"
-        else:
-            yield line[:-1] if line.endswith("\n") else f"{line} (no newline)"

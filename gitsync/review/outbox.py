@@ -29,8 +29,12 @@ class Notice:
     awaited: dict[str, str | None] | None = None
 
     @property
+    def awaited_stacks(self) -> Iterable[str]:
+        return self.stacks if self.awaited is None else self.awaited
+
+    @property
     def key(self) -> str:
-        return key_of(self.subject, self.status.context)
+        return _key_of(self.subject, self.status.context)
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class _Letter:
     is_sent: bool = False
 
 
-def key_of(subject: Subject, context: str) -> str:
+def _key_of(subject: Subject, context: str) -> str:
     return f"{subject.commit} {subject.pull_request or ''} {context}"
 
 
@@ -58,7 +62,7 @@ class Outbox:
         self._sending.ask(self._site.repository)
 
     def get(self, subject: Subject, context: str) -> Notice | None:
-        letter = self._letters.all.get(key_of(subject, context))
+        letter = self._letters.all.get(_key_of(subject, context))
         return letter.notice if letter else None
 
     @property

@@ -7,7 +7,6 @@ from collections.abc import Callable
 import structlog
 from pydantic import BaseModel
 
-from gitsync.engine.commands import Caller, Commands
 from gitsync.engine.reading.catalog import Wanted
 from gitsync.engine.roster import Roster
 from gitsync.model.errors import GitsyncError, TemporaryError
@@ -93,13 +92,7 @@ class Proposals:
         if pull.state == "merged":
             await self._engine.sources.refresh(self._site.repository)
         elif not proposal.is_withdrawn and self._proposing(name):
-            caller = Caller(f"closing pull request {pull.number}", name.__eq__)
-            try:
-                await Commands(self._engine, caller).approve(name, proposal.drift)
-            except TemporaryError:
-                raise
-            except GitsyncError:
-                log.info("not reverted: the drift is no longer what was proposed", stack=name)
+            await self._site.approve(name, proposal.drift, f"closing pull request {pull.number}")
         await self._forget(name)
 
     async def _propose(self, wanted: Wanted) -> None:

@@ -5,9 +5,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import structlog
-
-from gitsync.engine.commands import Caller, Commands
 from gitsync.engine.queue import Cue, Trigger
 from gitsync.engine.roster import Roster
 from gitsync.model.errors import GitsyncError, TemporaryError
@@ -23,8 +20,6 @@ from gitsync.review.report import Report, StackReport
 from gitsync.review.reviewed import ReviewedGuard
 from gitsync.review.site import Site
 from gitsync.review.trial import Base, Trial, Trials
-
-log = structlog.get_logger()
 
 _QUICK_SECONDS = 2.0  # A plan that takes longer is announced as pending.
 _FIRST_RETRY_SECONDS = 15.0  # A failure may be the target's, and pass by itself.
@@ -291,12 +286,7 @@ class PullRequests:
 
     async def _approve(self, record: Record, name: str) -> None:
         approval = record.approvals[name]
-        caller = Caller(f"{approval.actor} on pull request {record.number}", name.__eq__)
-        try:
-            await Commands(self._engine, caller).approve(name, approval.digest)
-        except TemporaryError:
-            raise
-        except GitsyncError as error:
-            log.warning("the approval no longer fits", stack=name, error=str(error))
+        actor = f"{approval.actor} on pull request {record.number}"
+        await self._site.approve(name, approval.digest, actor)
         record.spent[name] = record.approvals.pop(name)
         self._held.get(record.number, {}).pop(name, None)

@@ -14,6 +14,7 @@ from gitsync.model.forge import StatusState
 from gitsync.model.plan import Ruling, count_planned
 from gitsync.model.secrets import MASK
 from gitsync.model.status import ChangeReport, State
+from gitsync.model.wording import counted
 
 _REVIEWED = "reviewed"  # The rule of the holds of `approval: reviewed`.
 _GATES = ("promote", "waves", "windows", "require_statuses")
@@ -94,13 +95,13 @@ class Report(BaseModel):
             return "no stack is affected"
         failed = sum(bool(stack.failure) for stack in self.stacks)
         if not self.is_live:
-            verdict = f"{_stacks(failed)} invalid" if failed else "valid"
+            verdict = f"{counted(failed, 'stack')} invalid" if failed else "valid"
             return f"{verdict}, checked offline only"
         held = sum(bool(stack.holds) for stack in self.stacks)
         parts = (
-            failed and f"{_stacks(failed)} failed",
+            failed and f"{counted(failed, 'stack')} failed",
             count_planned(change.action for stack in self.stacks for change in stack.changes),
-            held and f"{_stacks(held)} held",
+            held and f"{counted(held, 'stack')} held",
         )
         return "; ".join(part for part in parts if part) or "no changes"
 
@@ -156,7 +157,3 @@ def _apart_from(
 def _reports(changes: Iterable[Change]) -> list[ChangeReport]:
     """What destroys comes first, where no cut reaches it."""
     return [ChangeReport.of(c) for c in sorted(changes, key=lambda change: not change.destroys)]
-
-
-def _stacks(count: int) -> str:
-    return f"{count} stack{'s' * (count != 1)}"

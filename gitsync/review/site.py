@@ -3,12 +3,18 @@
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
+import structlog
+
+from gitsync.engine.commands import Caller, Commands
 from gitsync.engine.engine import Engine
 from gitsync.engine.reading.catalog import Wanted
+from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.forge import Forge
 from gitsync.source.branches import Branches
 from gitsync.source.mirror import Mirror
 from gitsync.store.database import Database
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,15 @@ class Site:
         """None unless gitsync.yaml says where the web page is."""
         url = self.engine.config.url
         return url.rstrip("/") + path if url else None
+
+    async def approve(self, stack: str, digest: str, actor: str) -> None:
+        """An approval that no longer fits the plan is dropped."""
+        try:
+            await Commands(self.engine, Caller(actor, stack.__eq__)).approve(stack, digest)
+        except TemporaryError:
+            raise
+        except GitsyncError as error:
+            log.warning("the approval no longer fits", stack=stack, actor=actor, error=str(error))
 
     def digest(self, data: object) -> str:
         return self.engine.planner.renders.digest_of(data)

@@ -14,6 +14,7 @@ from gitsync.model.plan import Ruling
 from gitsync.model.provider import Access
 from gitsync.model.snapshot import Snapshot
 from gitsync.model.status import State
+from gitsync.model.wording import counted
 from gitsync.review.report import Report, StackReport
 from gitsync.review.shown import Shown, shown_of
 from gitsync.review.site import Site
@@ -187,7 +188,7 @@ def _validated(wanted: Wanted, preview: Preview) -> StackReport:
         where = where or wanted.stack.settings.path
         return StackReport(name=name, failure=f"{where}: invalid. A live plan says why.")
     count = len(preview.rendered.resources) if preview.rendered else 0
-    note = f"valid: {count} resource{'s' * (count != 1)}"
+    note = f"valid: {counted(count, 'resource')}"
     gone = "its folder is removed, which deletes all of the stack"
     notes = [gone if wanted.missing else note, *(one.reason for one in objections)]
     return StackReport(name=name, notes=notes)

@@ -12,9 +12,9 @@ from gitsync.model.resource import Ref, Resource
 from gitsync.model.secrets import MASK, mask_all
 from gitsync.model.snapshot import Snapshot
 from gitsync.model.writing import to_yaml
+from gitsync.render.kustomization import KUSTOMIZATION_FILES
 from gitsync.review.splice import NotEditable, remove_field, resource_path, set_field
 
-_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 # The lists that a patch merges item by item, in Kubernetes' own kinds. It replaces any other.
 _MERGED_BY_NAME = {"containers", "initContainers", "env", "volumes", "imagePullSecrets"}
 _SECRET = "the value is secret"
@@ -74,7 +74,7 @@ class Draft:
         return {file: patch, index: listing}
 
     def _kustomization(self) -> str | None:
-        paths = (posixpath.join(self.folder, name) for name in _KUSTOMIZATIONS)
+        paths = (posixpath.join(self.folder, name) for name in KUSTOMIZATION_FILES)
         return next((self._real(path) for path in paths if self.snapshot.find(path)), None)
 
     def _real(self, path: str) -> str:

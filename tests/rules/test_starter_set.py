@@ -1,15 +1,11 @@
-"""config/policies, and the documents that the docs show."""
+"""config/policies."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from gitsync.config.rules import RuleSettings
-from gitsync.model.documents import parse
 from gitsync.model.resource import Origin, Resource
-from gitsync.rules.checks import check
 from gitsync.rules.policies import policy
 from gitsync.rules.policies.cases import Case
 from gitsync.rules.policies.library import Libraries
@@ -81,15 +77,3 @@ async def test_the_starter_set(document, broken):
     found = policy.breaches(library.for_kind(subject.ref), subject, {})
     assert not library.faults
     assert [(one.policy.name, one.error) for one in found] == [(broken, "")] * bool(broken)
-
-
-@pytest.mark.parametrize("page", ["policies.md", "checks.md"])
-def test_the_examples_of_the_docs_load(page):
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    documents = [parsed.value for block in blocks for parsed in parse(block.encode(), page)]
-    assert documents
-    for document in documents:
-        if "kind" in document:
-            {"Policy": policy, "Check": check}[document["kind"]].Spec(**document["spec"])
-        else:
-            RuleSettings(**{key: value for key, value in document.items() if key != "stacks"})

@@ -64,7 +64,8 @@ class Attempts:
             live = await LiveStack.of(self.planner, self.request)
             linked = self._linked(check, spec, live.declaration)
             if spec.expression:
-                return await self._evaluate(spec.expression, linked, live)
+                await self._evaluate(spec.expression, linked, live)
+                return
             values, name = live.values, self.request.stack.name
             if name in linked.stacks_read:
                 own = await values.own_outputs(live.declaration)
@@ -80,7 +81,6 @@ class Attempts:
             await probe_tcp(spec.tcp, self.reach)
         elif spec.dns:
             await probe_dns(spec.dns, self.reach, spec.timeout)
-        return None
 
     async def _evaluate(self, expression: str, linked: Declared, live: LiveStack) -> None:
         resources = {}

@@ -10,6 +10,7 @@ from gitsync.engine.reading.catalog import matches
 from gitsync.model import secrets
 from gitsync.model.errors import GitsyncError
 from gitsync.rules.checks.check import Spec
+from gitsync.system.web import http_url
 
 _PORTS = {"http": 80, "https": 443}
 _DNS_PORT = 53
@@ -43,12 +44,8 @@ class Reach:
 
     def url(self, text: str) -> tuple[httpx.URL, CheckHost]:
         """The URL is parsed once, so that the host that is allowed is the one that is called."""
-        try:
-            url = httpx.URL(text)
-            host = url.raw_host.decode("ascii").removesuffix(".")
-        except (httpx.InvalidURL, UnicodeError):
-            url, host = httpx.URL(), ""
-        if url.scheme not in _PORTS or not host or not 0 < (url.port or 1) < 65536:
+        url = http_url(text)
+        if url is None or not (host := url.raw_host.decode("ascii").removesuffix(".")):
             raise GitsyncError("its URL is not valid", remedy="Write it like https://example.com/.")
         if url.userinfo:
             remedy = "Give them to the host under `check_hosts` in gitsync.yaml."

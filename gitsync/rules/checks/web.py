@@ -8,7 +8,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin
 
@@ -21,10 +20,13 @@ from gitsync.model.secrets import mask
 from gitsync.rules.checks.check import RESPONSE, Http, Prometheus
 from gitsync.rules.checks.network import in_words
 from gitsync.rules.checks.reach import Reach, credentials
+from gitsync.system.web import trusting
 
 _MOST_REDIRECTS = 10
 _MOST_BYTES = limits.MIB
 _LONGEST_QUOTE = 200
+
+_trust = cache(trusting)
 
 
 @dataclass(frozen=True)
@@ -140,11 +142,3 @@ async def _request(
         raise GitsyncError(f"cannot reach {url.netloc.decode()}: {in_words(error)}") from None
     text = body[:_MOST_BYTES].decode(response.encoding or "utf-8", errors="replace")
     return _Reply(response.status_code, dict(response.headers), text, len(body) > _MOST_BYTES)
-
-
-@cache
-def _trust(ca_file: Path | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca_file)
-    except OSError as error:
-        raise GitsyncError(f"cannot read the ca_file: {error.strerror}", where=ca_file) from None
