@@ -33,3 +33,9 @@ def test_an_error_that_quotes_git_cannot_drive_the_terminal(project, repo):
     repo.commit({"apps/web/a.yaml": file_manifest("a"), "apps/web/\x1b[2J.yaml": "a:\n\tb"})
     said = project.run("render", "apps/web", code=1).err
     assert "\x1b" not in said and "\\x1b[2J.yaml" in said
+
+
+def test_a_stack_answers_to_its_own_name_though_it_looks_like_a_glob(project, repo):
+    repo.commit({"apps/a[1]/a.yaml": file_manifest("a")})
+    project.run("sync", "apps/a[1]")
+    assert "It matches git" in project.run("status").out

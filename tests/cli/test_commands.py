@@ -19,6 +19,12 @@ CONTRACT = {
 }
 
 
+@pytest.fixture(autouse=True)
+def installed_for_the_whole_story(project, request):
+    """Starting the installed command costs a second, which one long test can pay for all."""
+    project.forks = "story" not in request.node.name
+
+
 def files(stack, *names, content="x\n"):
     return {f"apps/{stack}/{name}.yaml": file_manifest(name, content) for name in names}
 
@@ -77,6 +83,7 @@ def test_a_failed_stack_exits_1_in_the_same_shape(project, repo):
 
 def test_a_ref_and_uncommitted_work_can_be_previewed(project, repo):
     repo.commit(files("web", "a"))
+    assert "checkout's root" in project.run("plan", "--dir", repo.path / "apps", code=1).out
     project.run("sync")
     repo.git("checkout", "-qb", "idea")
     repo.commit(files("web", "b"))

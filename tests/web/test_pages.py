@@ -173,3 +173,12 @@ async def test_a_rollback_that_is_held_can_be_approved_on_the_page(site):
     assert f'value="{held.digest}"' in (await client.get("/steer/approve/apps/web")).text
     await client.post("/steer/approve/apps/web", data={"digest": held.digest})
     assert site.status("web").rollback.done
+
+
+async def test_a_held_plan_can_be_read_before_the_first_fetch_ends(site, monkeypatch):
+    await site.start()
+    await site.push(files("web", a=None, b=None))
+    monkeypatch.setattr(type(site.engine), "follow", lambda _: asyncio.sleep(0))
+    await site.start()
+    reply = await (await site.signed_in("admin")).get("/steer/approve/apps/web")
+    assert reply.status_code == 200 and "2 to delete" in reply.text

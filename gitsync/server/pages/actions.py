@@ -1,6 +1,5 @@
 """`/steer/<verb>/<name>`: GET shows what an action will do, and POST does it."""
 
-import glob
 from typing import Annotated, Literal, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
@@ -54,15 +53,15 @@ async def show(
 ) -> Response:
     engine: Engine = request.app.state.engine
     status = plan = await status_of(request, caller, name)
-    commands, pattern = Commands(engine, only(caller, name)), glob.escape(name)
+    commands = Commands(engine, only(caller, name))
     earlier, obstacle = [], None
     try:
         if verb in ("sync", "resume"):
-            plan = (await commands.preview([pattern], Access.PREVIEW, Elsewhere()))[0].status
+            plan = (await commands.preview([name], Access.PREVIEW, Elsewhere()))[0].status
         elif verb == "rollback":
             earlier = ways_back(engine, name)
             chosen = to or next(iter(earlier), None)
-            [plan] = await commands.rollback(pattern, to=chosen, dry_run=True)
+            [plan] = await commands.rollback(name, to=chosen, dry_run=True)
         elif verb == "approve" and not status.awaits_approval:
             obstacle = f"{name} has no plan that waits for an approval"
     except GitsyncError as error:
@@ -85,20 +84,20 @@ async def show(
 @router.post("/steer/{verb}/{name:path}")
 async def do(caller: Steerer, request: Request, verb: Verb, name: str) -> Response:
     await status_of(request, caller, name)
-    commands, pattern = Commands(request.app.state.engine, only(caller, name)), glob.escape(name)
+    commands = Commands(request.app.state.engine, only(caller, name))
     if verb == "sync":
         reason = (await _form(request, Sync)).break_glass
-        await commands.sync([pattern], wait=False, take_over=False, break_glass=reason)
+        await commands.sync([name], wait=False, take_over=False, break_glass=reason)
     elif verb == "approve":
-        await commands.approve(pattern, (await _form(request, Approve)).digest)
+        await commands.approve(name, (await _form(request, Approve)).digest)
     elif verb == "pause":
         pause = await _form(request, Pause)
-        await commands.pause([pattern], pause.reason, pause.duration)
+        await commands.pause([name], pause.reason, pause.duration)
     elif verb == "resume":
-        await commands.resume([pattern])
+        await commands.resume([name])
     else:
         back = await _form(request, Rollback)
-        await commands.rollback(pattern, to=back.to, reason=back.reason)
+        await commands.rollback(name, to=back.to, reason=back.reason)
     return RedirectResponse(stack_url(name), 303)
 
 

@@ -1,7 +1,6 @@
 """`/stacks/<name>`: where one stack stands, why, and how it got there."""
 
 import asyncio
-import glob
 from collections.abc import Sequence
 
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -47,7 +46,7 @@ def only(caller: Caller, name: str) -> Caller:
 
 async def status_of(request: Request, caller: Caller, name: str) -> StackStatus:
     try:
-        [status] = await statuses_of(request, only(caller, name), [glob.escape(name)])
+        [status] = await statuses_of(request, only(caller, name), [name])
     except UsageError:
         raise HTTPException(404, f"no stack is called {name}") from None
     return status
