@@ -122,10 +122,16 @@ def test_wrong_usage_exits_2(project, repo, argv, expected):
     assert expected in project.run(*argv, code=2).err
 
 
-def test_text_from_git_cannot_drive_the_terminal(project, repo):
+def test_text_from_git_cannot_drive_the_terminal(project, repo, monkeypatch):
     repo.commit(files("web", "a", content="\x1b[2J[bold]x[/bold]\nmore\n"))
     shown = project.run("plan").out
     assert "\x1b" not in shown and "+\\x1b[2J[bold]x[/bold]" in shown
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b[32m        +\\x1b[2J[bold]x[/bold]" in project.run("plan").out
+    project.run("sync")
+    assert "\x1b[32msynced" in project.run("history").out
 
 
 def test_an_overwritten_file_can_be_read_back(project, repo):

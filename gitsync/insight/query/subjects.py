@@ -14,7 +14,6 @@ from gitsync.engine.inventory import Inventory
 from gitsync.model.browsing import Browsable, Sighting
 from gitsync.model.change import Key
 from gitsync.model.errors import GitsyncError, TemporaryError
-from gitsync.model.masking import remember_secrets
 from gitsync.model.provider import Condition, Readable
 from gitsync.model.resource import Document, Ref, Rendered, Resource
 from gitsync.model.state import Owned
@@ -161,7 +160,6 @@ class Subjects:
             if not (content := (await self._engine.store.load(stack)).state.in_force):
                 return None
             self._pins[stack] = await self._engine.store.pinned(stack, content)
-        remember_secrets(self._pins[stack].resources)
         return self._pins[stack]
 
 

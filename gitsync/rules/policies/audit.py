@@ -11,7 +11,6 @@ from gitsync.engine.reading.catalog import View
 from gitsync.engine.roster import Roster, select
 from gitsync.model.checks import HasParts, StackAudit, Violation
 from gitsync.model.errors import GitsyncError
-from gitsync.model.masking import remember_secrets
 from gitsync.model.provider import Access, Readable
 from gitsync.model.resource import Document
 from gitsync.rules.live import LiveStack
@@ -65,7 +64,6 @@ class Audit:
             rendered = await engine.planner.renders.get(wanted, Access.PREVIEW)
         elif library.policies and stored.state.in_force:
             rendered = await engine.store.pinned(name, stored.state.in_force)
-            remember_secrets(rendered.resources)
         else:
             return [], {}
         stacks = Dependencies(engine.config, engine.planner, engine.board, view, Access.PREVIEW)
