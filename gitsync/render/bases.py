@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import parse_qs
 
@@ -74,7 +74,7 @@ class WithBases:
         entry, folder = snapshot.find(inner), self.mount_of(path)
         if entry is None or not folder:
             return entry
-        return replace(entry, real_path=posixpath.join(folder, entry.real_path).rstrip("/"))
+        return entry._replace(real_path=posixpath.join(folder, entry.real_path).rstrip("/"))
 
     def children(self, path: str) -> list[str]:
         snapshot, inner = self._split(path)

@@ -9,15 +9,17 @@ from pydantic import Field
 from gitsync.config.values import Settings
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldPath, format_path
+from gitsync.model.placing import about
 from gitsync.model.resource import Document, Origin, Resource
+from gitsync.model.trees import mapped, merged
 from gitsync.render import schemas, templates
-from gitsync.render.documents import render_documents
+from gitsync.render.documents import documents_in
 from gitsync.render.envelope import check_count, resources_in
-from gitsync.render.job import Job, beside
-from gitsync.render.protection import protection_of
+from gitsync.render.expressions import has_expression
+from gitsync.render.job import Job
+from gitsync.render.protection import protection_of, refuse_brakes
 from gitsync.render.tracing import decoy_body, traced
-from gitsync.render.trees import mapped, merged, validated
-from gitsync.render.walk import StackFolder
+from gitsync.render.trees import validated
 
 _DEEPEST = 10
 # What an instance says of itself holds for its parts.
@@ -52,12 +54,7 @@ def compose(job: Job, resources: Sequence[Resource]) -> list[Resource]:
     """Blocks. Compositions come from the stack's `compositions` folders, and from itself."""
     definitions = [one for one in resources if _is_composition(one)]
     for folder in job.stack.settings.compositions:
-        found = StackFolder(job.snapshot, beside("", folder, "gitsync.yaml"), ())
-        if job.snapshot.find(found.path) is None:
-            remedy = "Correct the stack's `compositions`: its paths start at the repository's root."
-            raise GitsyncError("no such folder", where=folder, remedy=remedy)
-        by_file = render_documents(found, {}, job.decryptor)
-        definitions += [one for some in by_file.values() for one in some if _is_composition(one)]
+        definitions += filter(_is_composition, documents_in(job, folder, "compositions"))
     if not definitions:
         return list(resources)
     expansion = _Expansion(job, definitions)
@@ -98,6 +95,7 @@ class _Expansion:
         if unknown := resource.body.keys() - {"apiVersion", "kind", "metadata", "spec"}:
             cause = f"{resource.ref}: unknown field {min(unknown)}"
             raise GitsyncError(cause, where=resource.origin, remedy="Put it under spec.")
+        refuse_brakes(resource)
         instance = self._completed(composition, resource, resource.body)
         if not (self._job.offline and resource.secret_paths):
             schemas.check_instance(composition.spec.shape, instance["spec"], resource)
@@ -114,16 +112,12 @@ class _Expansion:
 
     def _completed(self, composition: _Composition, resource: Resource, body: Document) -> Document:
         def fill(path: FieldPath, leaf: Any) -> Any:
-            is_text = isinstance(leaf, str) and "${gitsync:" in leaf
-            if not is_text or format_path(path) in resource.secret_paths:
+            if not has_expression(leaf) or format_path(path) in resource.secret_paths:
                 return leaf
             return templates.fill(leaf, self._variables)
 
-        try:
+        with about(resource.ref, resource.origin):
             body = mapped(body, fill)
-        except GitsyncError as error:
-            cause = f"{resource.ref}: {error.cause}"
-            raise GitsyncError(cause, where=resource.origin, remedy=error.remedy) from None
         spec = body.get("spec") or {}
         if isinstance(spec, dict):
             spec = merged(composition.spec.defaults, spec)
@@ -146,8 +140,8 @@ class _Expansion:
                 for variables in _rounds(template, self._variables | instance):
                     self._count += 1
                     check_count(self._count, resource.origin.file)
-                    body = _inheriting(_filled(template.template, variables), resource, instance)
-                    yield from resources_in(body, origin)
+                    for part in resources_in(_filled(template.template, variables), origin):
+                        yield _inheriting(part, resource, instance)
             except GitsyncError as error:
                 # CEL quotes the values that it fails on.
                 told = "an expression failed" if resource.secret_paths else error.cause
@@ -180,9 +174,7 @@ def _filled(value: Any, variables: Document) -> Any:
         return {str(key): new for key, old, new in pairs if new is not None or old is None}
     if isinstance(value, list):
         return [new for old in value if (new := _filled(old, variables)) is not None or old is None]
-    if not isinstance(value, str) or "${gitsync:" not in value:
-        return value
-    return _sorted(templates.fill(value, variables))
+    return _sorted(templates.fill(value, variables)) if has_expression(value) else value
 
 
 def _sorted(value: Any) -> Any:
@@ -192,12 +184,13 @@ def _sorted(value: Any) -> Any:
     return [_sorted(item) for item in value] if isinstance(value, list) else value
 
 
-def _inheriting(body: Document, resource: Resource, instance: Document) -> Document:
-    inherited: Document = {}
+def _inheriting(part: Resource, resource: Resource, instance: Document) -> Resource:
+    """What the template itself says wins."""
+    metadata = dict(part.metadata)
     marks = {key: text for key, text in resource.annotations.items() if key in _INHERITED}
     if marks := marks | protection_of(resource):
-        inherited["annotations"] = marks
-    is_kubernetes = not str(body.get("apiVersion")).partition("/")[0].endswith(".gitsync")
+        metadata["annotations"] = marks | part.annotations
+    is_kubernetes = not part.ref.group.endswith(".gitsync")
     if resource.ref.namespace and is_kubernetes:
-        inherited["namespace"] = instance["metadata"]["namespace"]
-    return merged(body, merged({"metadata": inherited}, body)) if inherited else body
+        metadata.setdefault("namespace", instance["metadata"]["namespace"])
+    return replace(part, body=part.body | {"metadata": metadata})

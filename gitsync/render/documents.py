@@ -5,12 +5,13 @@ import posixpath
 from gitsync.model.documents import parse_lazily
 from gitsync.model.errors import GitsyncError
 from gitsync.model.resource import Origin, Resource
+from gitsync.model.trees import leaves
 from gitsync.render.envelope import check_count, resources_in
+from gitsync.render.job import Job, beside
 from gitsync.render.kustomization import KUSTOMIZATION_FILES
 from gitsync.render.sops import Decryptor, Opened
 from gitsync.render.sops_format import format_of
 from gitsync.render.tracing import with_secrets
-from gitsync.render.trees import leaves
 from gitsync.render.walk import StackFolder
 
 # A file's resources, by its path and the id of its content.
@@ -33,6 +34,16 @@ def render_documents(folder: StackFolder, earlier: ByFile, decryptor: Decryptor)
         count += len(rendered[key])
         check_count(count, folder.path)
     return rendered
+
+
+def documents_in(job: Job, folder: str, setting: str) -> list[Resource]:
+    """Of a folder that one of the stack's settings names."""
+    path = beside("", folder, "gitsync.yaml")
+    if job.snapshot.find(path) is None:
+        remedy = f"Correct the stack's `{setting}`: its paths start at the repository's root."
+        raise GitsyncError("no such folder", where=folder, remedy=remedy)
+    by_file = render_documents(StackFolder(job.snapshot, path, ()), {}, job.decryptor)
+    return [one for some in by_file.values() for one in some]
 
 
 def _read(folder: StackFolder, path: str, count: int, decryptor: Decryptor) -> list[Resource]:

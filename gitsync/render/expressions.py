@@ -14,6 +14,8 @@ from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldPath, format_path, parse_path, value_at
 from gitsync.model.references import Live, References
 from gitsync.model.resource import Document, Resource
+from gitsync.model.trees import scalars
+from gitsync.render.tracing import IDENTITY
 
 _OPENING = "${gitsync:"
 STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
@@ -22,7 +24,6 @@ _MEMBER = r"""(?:\s*\[\s*["']([^"'\\]+)["']\s*\]|\s*\.\s*(\w+)\b(?!\s*\())?"""
 _USE = re.compile(rf"{STRING}|(?<![\w.])(resources|outputs|vars)\b{_MEMBER}{_MEMBER}")
 _PLAIN_PATH = r"""\w+(?:\.\w+|\["[^"\\]*"\]|\['[^'\\]*'\])*?"""
 _WALK = re.compile(rf"{STRING}|(?<![\w.])({_PLAIN_PATH})(?=\.(?:map|filter)\s*\()")
-_IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
 
 Use = tuple[str, str | None, str | None]  # A variable, its member, and that member's member.
 
@@ -47,7 +48,7 @@ class Expressions:
         def fill(text: str, path: FieldPath) -> Any:
             if not _uses(text, variables["vars"]):
                 return interpolate(text, variables)
-            if path in _IDENTITY:
+            if path in IDENTITY:
                 raise GitsyncError("a resource's identity cannot come from a live value")
             late.append(format_path(path))
             return text
@@ -87,6 +88,10 @@ class Expressions:
 
         body = _rewritten(resource.body, fill, resource.origin, resource.ref)
         return replace(resource, body=body, late_paths=(), secret_paths=tuple(secret_paths))
+
+
+def has_expression(value: Any) -> bool:
+    return isinstance(value, str) and _OPENING in value
 
 
 def interpolate(text: str, variables: Mapping[str, Any]) -> Any:
@@ -187,11 +192,8 @@ def _closing_brace(text: str, start: int) -> int:
 
 
 def _all_uses(value: Any) -> Iterator[Use]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _all_uses(item)
-    elif isinstance(value, str):
-        for expression in (piece for piece, is_expression in pieces_of(value) if is_expression):
+    for text in filter(has_expression, scalars(value)):
+        for expression in (piece for piece, is_expression in pieces_of(text) if is_expression):
             for use in _USE.finditer(expression):
                 if use[1]:
                     yield use[1], use[2] or use[3], use[4] or use[5]
@@ -234,7 +236,7 @@ def _rewritten(
         if isinstance(value, list):
             items = [visit(item, (*path, index)) for index, item in enumerate(value)]
             return items if any(a is not b for a, b in zip(items, value, strict=True)) else value
-        if not isinstance(value, str) or _OPENING not in value:
+        if not has_expression(value):
             return value
         try:
             return fill(value, path)

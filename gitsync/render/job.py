@@ -13,13 +13,14 @@ from gitsync.model import secrets
 from gitsync.model.cluster import Inspectable
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.fields import FieldPath, format_path, parse_path, value_at
+from gitsync.model.placing import about
 from gitsync.model.provider import Access
 from gitsync.model.resource import Document, Ref, Resource
 from gitsync.model.snapshot import Snapshot
-from gitsync.render.expressions import Expressions, interpolate
+from gitsync.model.trees import mapped
+from gitsync.render.expressions import Expressions, has_expression, interpolate
 from gitsync.render.sops import Decryptor
 from gitsync.render.templates import is_late
-from gitsync.render.trees import mapped
 
 # Given the time.monotonic() of the question: whether something that a render used has changed.
 Probe = Callable[[float], Awaitable[bool]]
@@ -52,16 +53,13 @@ class Job:
         variables = self.variables()
 
         def fill(path: FieldPath, leaf: Any) -> Any:
-            if not isinstance(leaf, str) or "${gitsync:" not in leaf:
+            if not has_expression(leaf):
                 return leaf
-            try:
+            with about(f"{subject}: {format_path(path)}", where):
                 if is_late(leaf, variables["vars"]):
                     remedy = "Set the field that needs it with `patches`."
                     raise GitsyncError("resources and outputs are not known yet", remedy=remedy)
                 return interpolate(leaf, variables)
-            except GitsyncError as error:
-                cause = f"{subject}: {format_path(path)}: {error.cause}"
-                raise GitsyncError(cause, where=where, remedy=error.remedy) from None
 
         return mapped(value, fill)
 

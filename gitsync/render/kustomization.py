@@ -16,6 +16,7 @@ from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldPath
 from gitsync.model.resource import Document
 from gitsync.model.snapshot import Entry, Snapshot
+from gitsync.model.trees import mapped
 from gitsync.render.bases import NotMounted, WithBases, parse_base
 from gitsync.render.envelope import check_count
 from gitsync.render.sensitive import (
@@ -25,7 +26,6 @@ from gitsync.render.sensitive import (
     remember_values,
 )
 from gitsync.render.sops import Decryptor
-from gitsync.render.trees import mapped
 
 KUSTOMIZATION_FILES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 

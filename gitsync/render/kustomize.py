@@ -2,10 +2,8 @@
 
 import asyncio
 import functools
-import os
 import posixpath
 import re
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +11,17 @@ from gitsync.model import secrets
 from gitsync.model.documents import parse
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.fields import value_at
+from gitsync.model.placing import about
 from gitsync.model.resource import Document, Origin, Resource
 from gitsync.model.snapshot import Snapshot
 from gitsync.render.bases import NotMounted, RemoteBases, WithBases
 from gitsync.render.envelope import check_count, resources_in
 from gitsync.render.job import Job
 from gitsync.render.kustomization import Inputs
-from gitsync.render.scratch import private_folder, write_files
+from gitsync.render.scratch import private_folder, run_in, write_files
 from gitsync.render.tracing import traced
 from gitsync.render.trees import as_yaml
-from gitsync.system.programs import run_program
 
-TIMEOUT = 120.0
 _MOST_BASES = 32
 _HOW_TO_GET = "Install kustomize 5 (https://kustomize.io), and put it on PATH."
 _ORIGIN = "config.kubernetes.io/origin"
@@ -77,18 +74,9 @@ async def _run(inputs: Inputs, decoys: dict[str, bytes]) -> list[Resource]:
     with private_folder(for_secrets=bool(inputs.decoys)) as scratch:
         root = scratch / "repository"
         await asyncio.to_thread(_stage, inputs, decoys, root)
-        try:
-            done = await run_program(
-                [shutil.which("kustomize") or "kustomize", "build", str(root / inputs.folder)],
-                timeout=TIMEOUT,
-                # No credentials, and no git or Helm to start.
-                env={"PATH": os.devnull, "HOME": str(scratch), "TMPDIR": str(scratch)},
-                cwd=root,
-                how_to_get=_HOW_TO_GET,
-            )
-        except GitsyncError as error:
-            error.where = inputs.top
-            raise
+        with about(where=inputs.top):
+            argv = ["kustomize", "build", str(root / inputs.folder)]
+            done = await run_in(scratch, argv, how_to_get=_HOW_TO_GET)
     if done.status:
         raise GitsyncError(
             f"kustomize failed: {_scrubbed(done.errors, root, inputs) or f'status {done.status}'}",

@@ -9,14 +9,15 @@ from gitsync.config.schema import Stack
 from gitsync.model import limits
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import format_path
+from gitsync.model.opentofu import API_VERSION, CODE_SUFFIXES, CREDENTIAL
 from gitsync.model.resource import Document, Origin, Resource
 from gitsync.model.snapshot import Snapshot
+from gitsync.render.job import beside
 from gitsync.render.walk import StackFolder
 
 if TYPE_CHECKING:
     from gitsync.render.hcl import Block
 
-_CODE = (".tf", ".tofu", ".tf.json", ".tofu.json")
 _LEFT_BY_THE_PROGRAM = ("**/.terraform", "**/*.tfstate.backup")
 
 
@@ -51,14 +52,18 @@ def render_opentofu(snapshot: Snapshot, stack: Stack) -> list[Resource]:
         "files": {path: base64.b64encode(data).decode() for path, data in files.content.items()},
     }
     body = {
-        "apiVersion": "opentofu.gitsync/v1",
+        "apiVersion": API_VERSION,
         "kind": "Module",
         "metadata": {"name": stack.name},
         "spec": spec,
     }
-    given = [name for name in sensitive if name in stack.settings.vars]
-    hidden = tuple(format_path(("spec", "vars", name)) for name in given)
-    return [Resource(body, Origin(root or ".", generated=True), hidden)]
+    hidden = [("spec", "vars", name) for name in sensitive if name in stack.settings.vars]
+    hidden += [
+        ("spec", "backend_config", name)
+        for name, value in settings.backend_config.items()
+        if isinstance(value, str) and CREDENTIAL.search(name)
+    ]
+    return [Resource(body, Origin(root or ".", generated=True), tuple(map(format_path, hidden)))]
 
 
 class _Files:
@@ -86,14 +91,10 @@ class _Files:
                     remedy="Leave out what it does not read with `exclude`.",
                 )
 
-    def add_named(self, beside: str, name: str, where: str) -> str:
-        path = posixpath.normpath(posixpath.join(beside, name).lstrip("/"))
-        path = "" if path == "." else path
-        if path.split("/")[0] == "..":
-            remedy = "Name something inside it."
-            raise GitsyncError(f"{name} is outside the repository", where=where, remedy=remedy)
+    def add_named(self, folder: str, name: str, where: str) -> str:
+        path = beside(folder, name, where)
         if self._snapshot.find(path) is None:
-            remedy = f"Add it, or mend the path, which starts at {beside or 'the root'}."
+            remedy = f"Add it, or mend the path, which starts at {folder or 'the root'}."
             raise GitsyncError(f"the repository has no {path}", where=where, remedy=remedy)
         self.add(path)
         return path
@@ -104,7 +105,7 @@ class _Files:
             path
             for path in self.content
             if posixpath.dirname(path) == folder
-            and path.endswith(_CODE)
+            and path.endswith(CODE_SUFFIXES)
             and not posixpath.basename(path).startswith(".")
         ]
         shadowed = {".tf".join(path.rsplit(".tofu", 1)) for path in paths if _is_tofu(path)}

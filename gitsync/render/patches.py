@@ -10,12 +10,13 @@ from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import parse_path
 from gitsync.model.resource import Document, Origin, Resource
 from gitsync.model.snapshot import Entry, Snapshot
+from gitsync.model.trees import merged
 from gitsync.render.bases import NotMounted
 from gitsync.render.job import Job, beside
 from gitsync.render.kustomization import Inputs
 from gitsync.render.kustomize import build
 from gitsync.render.tracing import decoy_body, with_secrets
-from gitsync.render.trees import annotated, as_yaml, merged
+from gitsync.render.trees import annotated, as_yaml
 
 _FOLDER = "(patches)"  # People see it in kustomize's messages.
 _RESOURCES = f"{_FOLDER}/resources.yaml"

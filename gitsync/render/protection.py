@@ -1,25 +1,36 @@
-"""Guards against pruning on a document that is never applied itself, such as a HelmRelease."""
+"""The marks on a document that is never applied itself, such as a HelmRelease."""
 
+import difflib
+
+from gitsync.model.errors import GitsyncError
+from gitsync.model.protection import FLUX_PRUNE, HELM_POLICY, PRUNE, is_protected, words_of
 from gitsync.model.resource import Resource
 
-PRUNE = "gitsync/prune"
-_FLUX_PRUNE = "kustomize.toolkit.fluxcd.io/prune"
+_HARMLESS = {
+    "kustomize.toolkit.fluxcd.io/reconcile": {"enabled"},
+    "kustomize.toolkit.fluxcd.io/ssa": {"override"},
+    "argocd.argoproj.io/hook": {"presync", "sync", "postsync", "syncfail"},
+}
 
 
 def protection_of(resource: Resource) -> dict[str, str]:
     """The annotation for all that it makes. A mistyped one goes along, to be refused there."""
-    labels = resource.metadata.get("labels")
-    labels = labels if isinstance(labels, dict) else {}
-
-    def words(key: str) -> set[str]:
-        text = f"{resource.annotations.get(key, '')},{labels.get(key, '')}"
-        return {word.strip().lower() for word in text.split(",")} - {""}
-
-    if (
-        "false" in words(PRUNE)
-        or words("argocd.argoproj.io/sync-options") & {"prune=false", "delete=false"}
-        or words(_FLUX_PRUNE) - {"enabled"}
-        or words("helm.sh/resource-policy")
-    ):
+    body = resource.body
+    is_mistyped = words_of(body, FLUX_PRUNE) - {"enabled"} or words_of(body, HELM_POLICY)
+    if is_protected(body) or is_mistyped:
         return {PRUNE: "false"}
-    return {PRUNE: min(words(PRUNE) - {"true"})} if words(PRUNE) - {"true"} else {}
+    unknown = words_of(body, PRUNE) - {"true"}
+    return {PRUNE: min(unknown)} if unknown else {}
+
+
+def refuse_brakes(resource: Resource) -> None:
+    """They would vanish with the document, and gitsync would do what their author forbade."""
+    for key, harmless in _HARMLESS.items():
+        if words := words_of(resource.body, key) - harmless:
+            cause = f"{resource.ref}: {key}: {min(words)} is not supported"
+            raise GitsyncError(cause, where=resource.origin, remedy="Pause the stack instead.")
+    for key in resource.annotations.keys() - {PRUNE}:
+        prefix, _, name = key.lower().partition("/")
+        if prefix == "gitsync" and difflib.get_close_matches(name, ["prune"], cutoff=0.7):
+            cause = f"{resource.ref}: unknown annotation {key}"
+            raise GitsyncError(cause, where=resource.origin, remedy=f"Did you mean {PRUNE}?")

@@ -13,6 +13,7 @@ from gitsync.config.rendering import HelmSettings, SopsSettings
 from gitsync.config.schema import Config, Stack
 from gitsync.model.cluster import Inspectable
 from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.opentofu import CODE_SUFFIXES
 from gitsync.model.provider import Access, Context, Provider
 from gitsync.model.resource import Resource
 from gitsync.model.snapshot import Snapshot
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-_OPENTOFU = (".tf", ".tofu", ".tf.json", ".tofu.json")
 _REMEMBERED_STACKS = 2048
 
 
@@ -154,7 +154,7 @@ def _detect(folder: StackFolder) -> str:
         return "helm"
     if any(name in KUSTOMIZATION_FILES for name in names):
         return "kustomize"
-    if any(name.endswith(_OPENTOFU) for name in names):
+    if any(name.endswith(CODE_SUFFIXES) for name in names):
         return "opentofu"
     return "documents"
 

@@ -5,7 +5,8 @@ from typing import Any
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import format_path
 from gitsync.model.resource import Document, Resource
-from gitsync.render.trees import leaves
+from gitsync.model.trees import leaves
+from gitsync.render.expressions import has_expression
 
 _QUOTING_NO_VALUE = ("required", "additionalProperties")
 
@@ -35,7 +36,7 @@ def check_instance(schema: Document, spec: Any, instance: Resource) -> None:
         faults = [
             fault
             for fault in Draft202012Validator(schema, registry=Registry()).iter_errors(spec)
-            if not (isinstance(fault.instance, str) and "${gitsync:" in fault.instance)
+            if not has_expression(fault.instance)
         ]
     except (Unresolvable, RecursionError):
         raise _bad_schema(instance, "a $ref leads nowhere, or to itself") from None

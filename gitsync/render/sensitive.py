@@ -6,6 +6,7 @@ from typing import Any
 
 from gitsync.model import secrets
 from gitsync.model.errors import GitsyncError
+from gitsync.model.trees import scalars
 
 _CIPHERTEXT = "ENC[AES256_GCM,data:"
 
@@ -18,13 +19,10 @@ def remember_secret(document: Any) -> None:
 
 def remember_values(value: Any) -> None:
     """Mask every value at or below this one, and what it decodes to if it is base64."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            remember_values(item)
-    elif value is not None:
-        secrets.remember(str(value))
+    for text in map(str, scalars(value)):
+        secrets.remember(text)
         with contextlib.suppress(ValueError):
-            secrets.remember(base64.b64decode("".join(str(value).split()), validate=True))
+            secrets.remember(base64.b64decode("".join(text.split()), validate=True))
 
 
 def refuse_encrypted(document: Any, where: object) -> None:

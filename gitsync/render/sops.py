@@ -13,11 +13,13 @@ from gitsync.model import secrets
 from gitsync.model.documents import Parsed, parse
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.fields import FieldPath, value_at
+from gitsync.model.placing import about
 from gitsync.model.resource import Resource
+from gitsync.model.trees import leaves, mapped
 from gitsync.render import sops_format
 from gitsync.render.sops_format import CIPHERTEXT, PLACEHOLDER, Format
 from gitsync.render.tracing import IDENTITY, decoy, decoy_bytes, with_decoys
-from gitsync.render.trees import as_yaml, leaves, mapped
+from gitsync.render.trees import as_yaml
 from gitsync.system.programs import run_program
 
 TIMEOUT = 60.0
@@ -112,11 +114,8 @@ class Decryptor:
             stdin=sops_format.limited_to(settings.key_services, content, form, path),
             how_to_get=_HOW_TO_GET,
         )
-        try:
+        with about(where=path):
             done = asyncio.run_coroutine_threadsafe(running, self._loop).result()
-        except GitsyncError as error:
-            error.where = path
-            raise
         if not done.status:
             return done.output
         if done.status == _MAC_MISMATCH:
@@ -155,8 +154,7 @@ def _without_metadata(parsed: Parsed, path: str) -> Parsed:
 
 
 def _encrypted_paths(value: Any) -> frozenset[FieldPath]:
-    found = {path for path, leaf in leaves(value) if CIPHERTEXT.fullmatch(str(leaf))}
-    return frozenset(found)
+    return frozenset(path for path, leaf in leaves(value) if CIPHERTEXT.fullmatch(str(leaf)))
 
 
 def _public(value: Any) -> tuple[FieldPath, ...]:

@@ -61,7 +61,10 @@ def limited_to(services: Collection[str], content: bytes, form: Format, path: st
     """Hides the file's other keys from SOPS, which would call any address that they name."""
     allowed = {*_ALWAYS, *services}
     if form in ("dotenv", "ini"):
-        return b"\n".join(line for line in content.split(b"\n") if _may_stay(line, allowed))
+        # SOPS refuses a file that was turned into CRLF. In its own, a CR is part of a value.
+        lines = content.split(b"\n")
+        lines = [line.removesuffix(b"\r") for line in lines] if content[-2:] == b"\r\n" else lines
+        return b"\n".join(line for line in lines if _may_stay(line, allowed))
     name = path if form == "yaml" else f"{path}.json"
     parse(content, name)  # For its limits, and its refusal of repeated keys.
     text = content.decode("utf-8-sig")

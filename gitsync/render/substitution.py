@@ -10,11 +10,11 @@ from gitsync.model.documents import parse, plain_scalar
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldPath, format_path
 from gitsync.model.resource import Resource
+from gitsync.model.trees import leaves
 from gitsync.render.envelope import resources_in
 from gitsync.render.job import Datum, Job
 from gitsync.render.sops_format import PLACEHOLDER
 from gitsync.render.tracing import IDENTITY, with_secrets
-from gitsync.render.trees import leaves
 
 _SWITCH = "kustomize.toolkit.fluxcd.io/substitute"
 _TOKEN = re.compile(r"\$\$|\$\{(?!gitsync:)((?:\$\{[^{}]*\}|[^{}])*+)\}")

@@ -6,8 +6,8 @@ from typing import Any
 
 from gitsync.model.errors import GitsyncError
 from gitsync.model.resource import Document
+from gitsync.model.trees import leaves
 from gitsync.render.expressions import STRING, evaluate, interpolate, pieces_of
-from gitsync.render.trees import leaves
 
 _NAME = re.compile(rf"{STRING}|(?<![\w.])([A-Za-z_]\w*)(?:\s*\.\s*(\w+)\b(?!\s*\())?")
 _LIVE_INDEX = re.compile(rf"{STRING}|(?<![\w.])(resources|outputs)\s*\[")

@@ -13,7 +13,7 @@ from typing import Any
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldPath, format_path, parse_path, value_at
 from gitsync.model.resource import Document, Resource
-from gitsync.render.trees import leaves, mapped
+from gitsync.model.trees import leaves, mapped
 
 IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
 

@@ -1,43 +1,17 @@
-"""Walks, merges and writes JSON data. Nothing here changes its arguments."""
+"""Annotates, validates and writes documents. Nothing here changes its arguments."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from gitsync.model.errors import GitsyncError
-from gitsync.model.fields import FieldPath, format_path
+from gitsync.model.fields import format_path
 from gitsync.model.resource import Document
+from gitsync.model.trees import merged
 
 Model = TypeVar("Model", bound=BaseModel)
-
-
-def leaves(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
-    if isinstance(value, dict | list):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(item, (*path, step))
-    else:
-        yield path, value
-
-
-def mapped(value: Any, change: Callable[[FieldPath, Any], Any], path: FieldPath = ()) -> Any:
-    """A copy with `change` applied to every leaf."""
-    if isinstance(value, dict):
-        return {key: mapped(item, change, (*path, key)) for key, item in value.items()}
-    if isinstance(value, list):
-        return [mapped(item, change, (*path, index)) for index, item in enumerate(value)]
-    return change(path, value)
-
-
-def merged(*layers: Document) -> Document:
-    """Later layers win. Mappings merge; all else is replaced."""
-    result: Document = {}
-    for layer in layers:
-        for key, value in layer.items():
-            both = isinstance(value, dict) and isinstance(result.get(key), dict)
-            result[key] = merged(result[key], value) if both else value
-    return result
 
 
 def annotated(body: Document, annotations: dict[str, str]) -> Document:

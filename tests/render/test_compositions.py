@@ -112,9 +112,22 @@ PROTECTIONS = [
 ]
 
 
-def store(schema, metadata):
+BRAKES = [
+    {"annotations": {"kustomize.toolkit.fluxcd.io/reconcile": "disabled"}},
+    {"labels": {"kustomize.toolkit.fluxcd.io/ssa": "Ignore"}},
+    {"annotations": {"argocd.argoproj.io/hook": "Skip"}},
+    {"annotations": {"gitsync/prun": "false"}},
+]
+PART = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "part"}}
+
+
+def name_of(brake):
+    [[key]] = brake.values()
+    return key
+
+
+def store(schema, metadata, template=PART):
     defines = {"apiVersion": "example.com/v1", "kind": "Store"}
-    template = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "part"}}
     spec = {"defines": defines, "schema": schema, "resources": [{"template": template}]}
     composition = {"apiVersion": "gitsync/v1", "kind": "Composition", "metadata": {"name": "s"}}
     return {
@@ -127,6 +140,24 @@ def store(schema, metadata):
 async def test_what_protects_an_instance_protects_its_parts(render, metadata):
     [part] = await render(store({}, metadata))
     assert directives_of(part).protected
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        PART | {"metadata": {"name": "part", "annotations": None}},
+        {"apiVersion": "v1", "kind": "List", "items": [PART]},
+    ],
+)
+async def test_no_form_of_template_sheds_a_protection(render, template):
+    [part] = await render(store({}, PROTECTIONS[0], template))
+    assert directives_of(part).protected
+
+
+@pytest.mark.parametrize("brake", BRAKES)
+async def test_a_brake_on_an_instance_is_not_dropped(refusal, brake):
+    told = await refusal(store({}, brake))
+    assert "Store/s: " in told and name_of(brake) in told
 
 
 async def test_defaults_without_end_are_refused(refusal):

@@ -9,9 +9,11 @@ from gitsync.engine.planning.annotations import directives_of
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access
 from gitsync.model.resource import Origin, Resource
-from gitsync.render.helm import archives, program, skeletons, versions
+from gitsync.model.trees import merged
+from gitsync.render import scratch
+from gitsync.render.helm import archives, skeletons, versions
 from gitsync.render.helm.volatile import Settling, samples_of
-from tests.render.test_compositions import PROTECTIONS
+from tests.render.test_compositions import BRAKES, PROTECTIONS, name_of
 from tests.support.charts import CONFIG_MAP, archive, chart
 from tests.support.processes import need
 
@@ -118,7 +120,7 @@ async def test_a_schema_is_enforced_but_reaches_for_nothing(render, refusal, ser
     assert not server.requests
 
 
-async def test_crds_are_protected_and_tests_are_opt_in(render):
+async def test_crds_are_protected_and_tests_are_opt_in(render, refusal):
     crd = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\n"
     crd += "metadata: {name: %s}\n"
     test = "apiVersion: v1\nkind: Pod\nmetadata: {name: t, annotations: {helm.sh/hook: test}}\n"
@@ -132,6 +134,7 @@ async def test_crds_are_protected_and_tests_are_opt_in(render):
     assert service.metadata["labels"] == {"a": "c"}
     _, pod = await render(helm={"tests": True, "crds": False})
     assert pod.annotations["gitsync/hook"] == "after"
+    assert "parse error on web/crds/:" in await refusal({"app/crds/a.yaml": "a:\n\tb: c"})
 
 
 async def test_helm_that_fails_hangs_or_is_missing_is_named(refusal, monkeypatch, tmp_path):
@@ -140,9 +143,9 @@ async def test_helm_that_fails_hangs_or_is_missing_is_named(refusal, monkeypatch
     assert "leaves the repository" in await refusal(helm={"values_files": ["../../v.yaml"]})
     late = {"values": {"a": "${gitsync: outputs.db.host}"}}
     assert "not known yet" in await refusal(helm=late)
-    monkeypatch.setattr(program, "TIMEOUT", 0.0001)
+    monkeypatch.setattr(scratch, "TIMEOUT", 0.0001)
     assert "did not finish" in await refusal()
-    monkeypatch.setattr(program.shutil, "which", lambda _: str(tmp_path / "helm"))
+    monkeypatch.setattr(scratch.shutil, "which", lambda _: str(tmp_path / "helm"))
     assert "Install Helm" in await refusal()
 
 
@@ -265,27 +268,72 @@ async def test_source_comments_in_a_chart_do_not_say_what_is_in_crds(render):
     assert [one.ref.name for one in await render(helm={"crds": False})] == ["usual"]
 
 
+def flux_release(url="x", **changes):
+    """`changes` are merged into the document of that kind."""
+    wanted = {"chart": "web", "sourceRef": {"kind": "HelmRepository", "name": "r"}}
+    documents = {
+        "HelmRelease": ("helm", {"chart": {"spec": wanted}}),
+        "HelmRepository": ("source", {"url": url}),
+    }
+    return {
+        f"app/{kind}.json": json.dumps(
+            merged(
+                {"apiVersion": f"{group}.toolkit.fluxcd.io/v1", "kind": kind},
+                {"metadata": {"name": "r"}, "spec": spec},
+                changes.get(kind, {}),
+            )
+        )
+        for kind, (group, spec) in documents.items()
+    }
+
+
 @pytest.mark.parametrize(
-    ("spec", "source", "words"),
+    ("kind", "spec", "words"),
     [
-        ({"postRenderers": [{"kustomize": {"patches": 5}}]}, {"url": "x"}, "lists of patches"),
-        ({}, "text", "has no spec"),
+        ("HelmRelease", {"postRenderers": [{"kustomize": {"patches": 5}}]}, "lists of patches"),
+        ("HelmRelease", {"commonMetadata": {"annotations": "a"}}, "has the wrong type"),
+        ("HelmRelease", {"commonMetadata": {"annotations": {"a": 1}}}, "has the wrong type"),
+        ("HelmRepository", "text", "has no spec"),
+        ("HelmRepository", {"suspend": True}, "would still take new versions"),
     ],
 )
-async def test_a_misshapen_flux_release_is_refused(refusal, spec, source, words):
-    spec |= {"chart": {"spec": {"sourceRef": {"kind": "HelmRepository", "name": "r"}}}}
-    files = {
-        f"app/{kind}.json": json.dumps(
-            {"apiVersion": f"{group}.toolkit.fluxcd.io/v1", "kind": kind}
-            | {"metadata": {"name": "r"}, "spec": given}
-        )
-        for group, kind, given in (
-            ("helm", "HelmRelease", spec),
-            ("source", "HelmRepository", source),
-        )
-    }
+async def test_a_flux_release_that_cannot_be_rendered_as_meant_is_refused(
+    refusal, kind, spec, words
+):
+    files = flux_release(**{kind: {"spec": spec}})
     assert words in await refusal(files, flux_helm_releases="render")
+
+
+@pytest.mark.parametrize("kind", ["HelmRelease", "HelmRepository"])
+@pytest.mark.parametrize("brake", BRAKES)
+async def test_a_brake_on_a_flux_release_is_not_dropped(refusal, kind, brake):
+    told = await refusal(flux_release(**{kind: {"metadata": brake}}), flux_helm_releases="render")
+    assert f"{kind}/r: " in told and name_of(brake) in told
+
+
+async def test_empty_common_metadata_takes_no_protection_from_a_crd(render, serve):
+    server = serve()
+    crd = "{apiVersion: a/v1, kind: CustomResourceDefinition, metadata: {name: a}}"
+    server.publish(files=chart(templates={"_": ""}) | {"crds/a.yaml": crd})
+    common = {"commonMetadata": {"labels": {"a": "b"}, "annotations": None}}
+    files = flux_release(server.url, HelmRelease={"spec": common})
+    [made] = await render(files, hosts=[server.host], flux_helm_releases="render")
+    assert directives_of(made).protected and made.metadata["labels"] == {"a": "b"}
+
+
+async def test_a_chart_that_eats_memory_is_stopped(refusal, monkeypatch):
+    monkeypatch.setattr(scratch, "MEMORY", 256 * 2**20)
+    files = chart(folder="app", templates={"a.yaml": "# {{ len (until 50000000) }}"})
+    assert "helm crashed, most likely at its limit of 256 MiB" in await refusal(files)
 
 
 async def test_a_release_name_with_a_nul_is_refused(refusal):
     assert "NUL" in await refusal(chart(folder="web") | release(chart="../web", release="a\0"))
+
+
+async def test_a_port_that_cannot_exist_is_refused(refusal, serve):
+    server, host = serve(), "127.0.0.1:99999"
+    server.redirects["/index.yaml"] = f"http://{host}/index.yaml"
+    for url in (server.url, f"http://{host}"):
+        files = release(repository=url)
+        assert "not a usable URL" in await refusal(files, hosts=[server.host, host])

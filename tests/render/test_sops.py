@@ -168,3 +168,10 @@ async def test_a_release_may_have_secrets_only_where_they_are_followed(
     inner = chart("db", folder="web/charts/db") | {"web/charts/db/values.yaml": key.encrypt("a: b")}
     assert "own values may not be encrypted" in await refusal(inner, **online)
     assert "spec.chart is secret" in await refusal({"app/r.yaml": key.encrypt(release)}, **online)
+
+
+@pytest.mark.parametrize(("form", "text"), [("dotenv", "a=b\n"), ("ini", "[s]\na = b\n")])
+async def test_a_file_that_was_turned_into_crlf_opens(render, key, online, form, text):
+    files = {"app/a": key.encrypt(text, form).replace("\n", "\r\n")}
+    [file] = await render(files, render="verbatim", **online)
+    assert file.body["spec"]["content"].strip() == text.strip()

@@ -13,6 +13,7 @@ import yaml
 
 from gitsync.model.documents import parse
 from gitsync.model.errors import GitsyncError
+from gitsync.model.placing import about
 from gitsync.model.resource import Document
 from gitsync.render.helm import versions
 from gitsync.render.helm.archives import Budget, Files, pack, unpack
@@ -86,19 +87,16 @@ class Gathering:
             files = await asyncio.to_thread(without_ignored, files)
         needed = _dependencies(files, ("Chart.yaml", "requirements.yaml"), folder)
         locked = _dependencies(files, ("Chart.lock", "requirements.lock"), folder)
-        try:
+        with about(where=where):
             present = await asyncio.to_thread(self._vendored, files, needed, folder)
             for number, one in enumerate(needed):
                 if not any(_serves(have, one) for have in present):
                     found = await self._dependency(one, locked, (*above, folder))
-                    present.append(_about(found, one.name))
+                    present.append(_metadata(found, one.name))
                     if not _serves(present[-1], one):
                         cause = f"the dependency {one.name} {one.version} is {_title(found, '')}"
                         raise GitsyncError(cause, remedy="Correct its name or version.")
                     files[f"charts/dependency-{number}.tgz"] = await asyncio.to_thread(pack, found)
-        except GitsyncError as error:
-            error.where = error.where or where
-            raise
         return files
 
     async def _dependency(self, one: Wanted, locked: list[Wanted], above: tuple[str, ...]) -> Files:
@@ -144,10 +142,10 @@ class Gathering:
             inner = (
                 unpack(files[path], Budget(), where) if is_packed else {"Chart.yaml": files[path]}
             )
-            about = _about(inner, where)
-            named = [one for one in needed if one.name == about["name"]]
-            if not named or any(_serves(about, one) for one in named):
-                present.append(about)
+            metadata = _metadata(inner, where)
+            named = [one for one in needed if one.name == metadata["name"]]
+            if not named or any(_serves(metadata, one) for one in named):
+                present.append(metadata)
                 continue
             for stale in [p for p in files if p.startswith(path.removesuffix("Chart.yaml"))]:
                 del files[stale]
@@ -201,20 +199,20 @@ def _mapping(files: Files, name: str, where: str) -> Document:
     return found if isinstance(found, dict) else {}
 
 
-def _about(files: Files, where: str) -> Document:
-    about = _mapping(files, "Chart.yaml", where)
-    if not all(isinstance(about.get(key), str) for key in ("name", "version")):
+def _metadata(files: Files, where: str) -> Document:
+    metadata = _mapping(files, "Chart.yaml", where)
+    if not all(isinstance(metadata.get(key), str) for key in ("name", "version")):
         raise GitsyncError("Chart.yaml needs a name and a version", where=where, remedy="Add them.")
-    return about
+    return metadata
 
 
 def _title(files: Files, where: str) -> str:
-    return "{name} {version}".format_map(_about(files, where))
+    return "{name} {version}".format_map(_metadata(files, where))
 
 
-def _serves(about: Document, wanted: Wanted) -> bool:
-    return about["name"] == wanted.name and (
-        not wanted.version or versions.fits(about["version"], wanted.version)
+def _serves(metadata: Document, wanted: Wanted) -> bool:
+    return metadata["name"] == wanted.name and (
+        not wanted.version or versions.fits(metadata["version"], wanted.version)
     )
 
 

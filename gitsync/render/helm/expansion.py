@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from gitsync.config.rendering import ChartHost
 from gitsync.config.schema import Config
+from gitsync.model.placing import about
+from gitsync.model.protection import PRUNE
 from gitsync.model.provider import Context
 from gitsync.model.resource import Resource
 from gitsync.render.helm.flux import FluxRelease, is_flux_release
@@ -53,11 +55,12 @@ class Helm:
             {host.lower(): ChartHost() for host in repository.allowed_hosts} if repository else {}
         )
         hosts = Hosts(trusted | self._config.chart_hosts, anonymous=job.offline)
-        return await Rendering(job, release, self._stores, hosts).run(declared)
+        with about(where=release.origin):
+            return await Rendering(job, release, self._stores, hosts).run(declared)
 
 
 def _namespace(release: Release) -> Resource:
-    metadata = {"name": release.namespace, "annotations": {"gitsync/prune": "false"}}
+    metadata = {"name": release.namespace, "annotations": {PRUNE: "false"}}
     body = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
     return Resource(body, replace(release.origin, generated=True))
 

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gitsync.model.cluster import Capabilities
+from gitsync.model.protection import PRUNE
 from gitsync.model.resource import Resource
+from gitsync.model.trees import merged
 from gitsync.render.helm.charts import Chart
 from gitsync.render.helm.release import Release
-from gitsync.render.trees import annotated, merged
+from gitsync.render.trees import annotated
 
 _HOOK, _WEIGHT = "helm.sh/hook", "helm.sh/hook-weight"
 _SYNC_HOOKS = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
@@ -47,7 +49,7 @@ def finished(
 ) -> Resource | None:
     body, hooks = resource.body, _hooks(resource)
     if is_definition(resource):  # Helm never deletes these, and each takes its objects with it.
-        body = annotated(body, {"gitsync/prune": "false"})
+        body = annotated(body, {PRUNE: "false"})
     if hooks & _TEST_HOOKS and not hooks & _SYNC_HOOKS:
         weight = resource.annotations.get(_WEIGHT, "").strip()
         wave = _TEST_WAVE + (int(weight) if re.fullmatch(r"-?\d{1,9}", weight) else 0)

@@ -8,10 +8,12 @@ from gitsync.config.rendering import HelmSettings, Patch
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import parse_path, value_at
 from gitsync.model.resource import Document, Ref, Resource
+from gitsync.model.trees import merged
 from gitsync.render.helm.registries import Wanted
 from gitsync.render.helm.release import PostRender, Release, inherited_marks, secret_values
 from gitsync.render.job import Job
-from gitsync.render.trees import merged, validated
+from gitsync.render.protection import refuse_brakes
+from gitsync.render.trees import validated
 
 _SOURCES = "source.toolkit.fluxcd.io"
 _RENAMED = {"valuesKey": "key", "targetPath": "target_path"}
@@ -36,6 +38,7 @@ class FluxRelease:
         self.source: Resource | None = None  # The stack's own document, if it has one.
 
     async def read(self) -> Release:
+        refuse_brakes(self._resource)
         secret = secret_values(self._resource)
         for path in _UNSUPPORTED:
             if value_at(self._spec, parse_path(path)):
@@ -52,7 +55,7 @@ class FluxRelease:
             secret_values=secret,
             chart_values_files=list(map(str, self._field("chart.spec.valuesFiles", list))),
             post_renders=[self._post_render(one) for one in self._field("postRenderers", list)],
-            marks=merged(self._field("commonMetadata", dict), inherited_marks(self._resource)),
+            marks=merged(self._common_metadata(), inherited_marks(self._resource)),
             creates_namespace=self._field("install.createNamespace", bool),
         )
 
@@ -76,6 +79,15 @@ class FluxRelease:
         }
         return validated(HelmSettings, settings, self._resource.ref, self._resource.origin)
 
+    def _common_metadata(self) -> Document:
+        """Without empty sections, which would replace what the chart has there."""
+        marks = {
+            key: self._field(f"commonMetadata.{key}", dict) for key in ("labels", "annotations")
+        }
+        if not all(isinstance(text, str) for pairs in marks.values() for text in pairs.values()):
+            raise self._error("a value in spec.commonMetadata has the wrong type", "Quote it.")
+        return {key: pairs for key, pairs in marks.items() if pairs}
+
     def _post_render(self, entry: Any) -> PostRender:
         given = value_at(entry, ("kustomize",))
         if not isinstance(given, dict) or not all(
@@ -98,14 +110,21 @@ class FluxRelease:
             remedy = "For a chart in git, write a HelmRelease of gitsync/v1."
             raise self._error(f"spec.{path} of kind {kind!r} is not supported", remedy)
         source = await self._source(kind, self._field(f"{path}.namespace", str) or self._home, name)
-        url = str(source.get("url"))
         if kind == "HelmRepository":
-            return Wanted(url, chart, self._field("chart.spec.version", str))
+            wanted = Wanted(str(source.get("url")), chart, self._field("chart.spec.version", str))
+        else:
+            wanted = self._oci_chart(source, name)
+        if source.get("suspend") and not wanted.is_pinned:
+            cause = f"its {kind} {name} is suspended, and gitsync would still take new versions"
+            raise self._error(cause, "Name one version, or remove `suspend`.")
+        return wanted
+
+    def _oci_chart(self, source: Document, name: str) -> Wanted:
         if source.get("verify") or value_at(source, ("ref", "semverFilter")):
             cause = f"verify and semverFilter in the OCIRepository {name} are not supported"
             raise self._error(cause, "Pin it by `ref.digest`.")
         wanted = (value_at(source, ("ref", key)) for key in ("digest", "semver", "tag"))
-        repository, _, chart = url.rpartition("/")
+        repository, _, chart = str(source.get("url")).rpartition("/")
         return Wanted(repository, chart, str(next(filter(None, wanted), "latest")))
 
     async def _source(self, kind: str, namespace: str, name: str) -> Document:
@@ -115,6 +134,7 @@ class FluxRelease:
             is_named = (ref.kind, ref.namespace or usual, ref.name) == (kind, namespace, name)
             if is_named and ref.group == _SOURCES:
                 self.source = one
+                refuse_brakes(one)
                 if not isinstance(spec := self._job.bound(one).get("spec"), dict):
                     raise self._error(f"its {kind} {name} has no spec", "Give that a `url`.")
                 return spec

@@ -4,22 +4,22 @@ import asyncio
 import base64
 import json
 import re
-import ssl
 import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import httpx
 
 from gitsync.config.rendering import ChartHost
 from gitsync.model import limits, secrets
 from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.system.web import trusting
 
 TIMEOUT = 120.0
 _MOST_REDIRECTS = 6
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_trusting = cache(trusting)
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Reply:
     headers: httpx.Headers
     content: bytes
     url: httpx.URL
+    next_url: str | None
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Hosts:
             async with (
                 asyncio.timeout(TIMEOUT),
                 httpx.AsyncClient(
-                    verify=_trust(host.ca_file), proxy=proxy, trust_env=False, timeout=30
+                    verify=_trusting(host.ca_file), proxy=proxy, trust_env=False, timeout=30
                 ) as client,
                 client.stream("GET", url, headers=headers) as reply,
             ):
@@ -106,7 +107,13 @@ class Hosts:
             told = str(error) if isinstance(error, httpx.ConnectError) else type(error).__name__
             remedy = "Check that it is up, and its `ca_file` or `plain_http` in `chart_hosts`."
             raise TemporaryError(f"cannot reach {_shown(url)}: {told}", remedy=remedy) from None
-        return Reply(reply.status_code, reply.headers, bytes(content), url)
+        return Reply(
+            reply.status_code,
+            reply.headers,
+            bytes(content),
+            url,
+            reply.links.get("next", {}).get("url"),
+        )
 
     def _accepted(self, reply: Reply) -> Reply:
         if reply.status in (200, 304):
@@ -125,7 +132,8 @@ def parse_url(text: str, base: httpx.URL | None = None) -> httpx.URL:
         url = base.join(text) if base else httpx.URL(text)
     except httpx.InvalidURL:
         url = httpx.URL()
-    if not url.host or url.userinfo:  # Not quoted, for it may hold a password.
+    # Not quoted, for it may hold a password.
+    if not url.host or url.userinfo or not 0 < (url.port or 1) < 65536:
         remedy = "Write https://HOST/PATH or oci://HOST/PATH; credentials go in `chart_hosts`."
         raise GitsyncError("not a usable URL for charts", remedy=remedy)
     return url
@@ -134,12 +142,3 @@ def parse_url(text: str, base: httpx.URL | None = None) -> httpx.URL:
 def _shown(url: httpx.URL) -> str:
     """A redirect's query is often a signature."""
     return str(url.copy_with(query=None))
-
-
-@cache
-def _trust(ca_file: Path | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca_file)
-    except OSError:
-        cause = "cannot read it as PEM certificates"
-        raise GitsyncError(cause, where=ca_file, remedy="Correct `ca_file`.") from None

@@ -7,11 +7,12 @@ import base64
 from dataclasses import replace
 
 from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.protection import PRUNE
 from gitsync.model.resource import Document, Ref, Resource
+from gitsync.model.trees import merged
 from gitsync.render.helm.program import Run
 from gitsync.render.helm.volatile import Sample
-from gitsync.render.protection import PRUNE
-from gitsync.render.trees import annotated, merged
+from gitsync.render.trees import annotated
 
 _RUNNING = ("Job", "Pod")
 

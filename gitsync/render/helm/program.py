@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import re
 import shutil
 from dataclasses import dataclass
@@ -19,19 +18,20 @@ from gitsync.render.envelope import check_count, resources_in
 from gitsync.render.helm.archives import pack
 from gitsync.render.helm.charts import Chart
 from gitsync.render.helm.gateway import Gateway
-from gitsync.render.scratch import private_folder, write_files
+from gitsync.render.scratch import private_folder, run_in, write_files
 from gitsync.render.trees import as_yaml
-from gitsync.system.programs import Finished, run_program
+from gitsync.system.programs import Finished
 
-TIMEOUT = 120.0
+_ENVIRONMENT = {"HELM_NO_PLUGINS": "1", "HELM_BURST_LIMIT": "10000", "HELM_QPS": "10000"}
 _HOW_TO_GET = "Install Helm (https://helm.sh), and put it on PATH."
 # Once it has rendered, Helm would check the result against the cluster, and refuse kinds whose
 # CRDs are yet to come. A last template that is not YAML stops it just before, and with --debug it
 # then prints every template's output. That leaves out crds/, so another template prints those.
 _STOP = "templates/zzzz-gitsync-stop.yaml"
+_CRDS = "templates/zzzz-gitsync-crds.yaml"
 _OWN_TEMPLATES = {
     _STOP: b"]",
-    "templates/zzzz-gitsync-crds.yaml": b"""
+    _CRDS: b"""
 {{- define "gitsync.crds" }}
 {{- range $path, $_ := .Files.Glob "crds/**" }}
 {{- if regexMatch "(?i)[.](ya?ml|json)$" $path }}
@@ -67,8 +67,6 @@ class Run:
 
     async def resources(self, values: Document, *, decoys: bool = False) -> list[Resource]:
         """Each one's origin is its template, as Helm names it."""
-        if "\0" in self.name + self.namespace:
-            raise GitsyncError("the release's name or namespace holds a NUL", remedy="Remove it.")
         with private_folder() as home:
             chart = await asyncio.to_thread(self._stage, home)
             async with contextlib.AsyncExitStack() as serving:
@@ -77,7 +75,7 @@ class Run:
                     url = await serving.enter_async_context(self.gateway.serving(decoys=decoys))
                     write_files(home, {"kubeconfig": _kubeconfig(url)}, self.chart.title)
                     # Without --validate, Helm 3 shows a chart its built-in capabilities.
-                    options += ["--dry-run=server", *["--validate"] * await _is_helm_3()]
+                    options += ["--dry-run=server", *["--validate"] * await _is_helm_3(home)]
                 done = await self._run(home, [*options, "--", self.name, chart], values)
         if self.gateway and self.gateway.failure:
             raise self.gateway.failure
@@ -86,7 +84,7 @@ class Run:
         if not (done.status == 1 and told and _STOPPED.match(told[1]) and done.output.strip()):
             words = told[1] if told else done.errors.rpartition("\n")[2] or f"status {done.status}"
             words = re.split(r"\n(?:helm\.go:|Use --debug)", words)[0].replace(f"{home}/", "")
-            raise HelmFailed(secrets.mask(words.strip()))
+            raise HelmFailed(secrets.mask(words.replace(_CRDS, "crds/").strip()))
         return await asyncio.to_thread(_resources, done.output)
 
     def _stage(self, home: Path) -> str:
@@ -100,27 +98,21 @@ class Run:
         return "./chart"
 
     async def _run(self, home: Path, arguments: list[str], values: Document) -> Finished:
-        env = {"PATH": os.devnull, "HOME": str(home), "TMPDIR": str(home), "HELM_NO_PLUGINS": "1"}
-        env |= {"KUBECONFIG": str(home / "kubeconfig")}
-        return await run_program(
-            [
-                *(shutil.which("helm") or "helm", "template", "--debug", "--values=-"),
-                # Hooks are among the templates' output, and would be printed a second time.
-                *("--no-hooks", f"--namespace={self.namespace}", *arguments),
-            ],
-            timeout=TIMEOUT,
-            env=env | {"HELM_BURST_LIMIT": "10000", "HELM_QPS": "10000"},
-            cwd=home,
+        argv = ["helm", "template", "--debug", "--values=-", f"--namespace={self.namespace}"]
+        return await run_in(
+            home,
+            # Hooks are among the templates' output, and would be printed a second time.
+            [*argv, "--no-hooks", *arguments],
+            env=_ENVIRONMENT | {"KUBECONFIG": str(home / "kubeconfig")},
             stdin=as_yaml([values]),
             how_to_get=_HOW_TO_GET,
         )
 
 
-async def _is_helm_3() -> bool:
+async def _is_helm_3(home: Path) -> bool:
     mark = tuple(program_mark())
     if mark not in _versions:
-        argv = [shutil.which("helm") or "helm", "version", "--short"]
-        done = await run_program(argv, timeout=TIMEOUT, env={}, how_to_get=_HOW_TO_GET)
+        done = await run_in(home, ["helm", "version", "--short"], how_to_get=_HOW_TO_GET)
         _versions[mark] = done.output
     return _versions[mark].startswith(b"v3.")
 

@@ -153,10 +153,9 @@ async def _tags(hosts: Hosts, base: httpx.URL) -> _Listing:
     for _ in range(_MOST_PAGES):
         reply = await hosts.get(url, ARCHIVE_BYTES)
         tags += json.loads(reply.content)["tags"] or ()
-        following = re.search(r'<([^>]*)>;\s*rel="?next', reply.headers.get("Link", ""))
-        if following is None:  # A tag cannot hold a +.
+        if reply.next_url is None:  # A tag cannot hold a +.
             return _Listing(began, "", "", {"": {tag.replace("_", "+"): ("", "") for tag in tags}})
-        url = parse_url(following[1], url)
+        url = parse_url(reply.next_url, url)
     raise GitsyncError(f"{base} has too many tags to list", remedy="Name one version.")
 
 

@@ -13,7 +13,7 @@ from gitsync.model.fields import FieldPath, format_path, parse_path
 from gitsync.model.resource import Document, Origin, Resource
 from gitsync.render.helm.registries import Wanted
 from gitsync.render.job import Job, beside
-from gitsync.render.protection import protection_of
+from gitsync.render.protection import protection_of, refuse_brakes
 from gitsync.render.trees import validated
 
 _LONGEST_NAME = 53
@@ -64,6 +64,7 @@ def is_release(resource: Resource) -> bool:
 
 
 def release_of_document(job: Job, resource: Resource) -> Release:
+    refuse_brakes(resource)
     secret = secret_values(resource)
     body, origin = job.bound(resource), resource.origin
     spec = validated(Spec, body.get("spec"), resource.ref, origin)

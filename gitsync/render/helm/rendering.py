@@ -52,13 +52,6 @@ class Rendering:
     hosts: Hosts
 
     async def run(self, declared: Sequence[Resource]) -> list[Resource]:
-        try:
-            return await self._run(declared)
-        except GitsyncError as error:
-            error.where = error.where or self.release.origin
-            raise
-
-    async def _run(self, declared: Sequence[Resource]) -> list[Resource]:
         job, release, memories = self.job, self.release, self.stores.memories
         # What is remembered of another tenant's release holds its passwords.
         require_granted(job.stack.settings.grants, release.namespace, f"the release {release.name}")

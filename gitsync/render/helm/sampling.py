@@ -9,6 +9,7 @@ from gitsync.model import secrets
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.fields import parse_path, value_at
 from gitsync.model.resource import Resource
+from gitsync.model.trees import mapped
 from gitsync.render.helm.finishing import wanted
 from gitsync.render.helm.gateway import secrets_in
 from gitsync.render.helm.program import HelmFailed, Run
@@ -16,7 +17,6 @@ from gitsync.render.helm.release import Release
 from gitsync.render.helm.values import Values
 from gitsync.render.helm.volatile import Sample, places, samples_of
 from gitsync.render.tracing import traced
-from gitsync.render.trees import mapped
 
 _PLACE = re.compile(r"[\w./-]+\.(?:ya?ml|tpl|txt|json)(?::\d+){0,2}")
 

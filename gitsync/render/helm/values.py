@@ -12,11 +12,11 @@ from gitsync.model.documents import parse, plain_scalar
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldPath
 from gitsync.model.resource import Document, Resource
+from gitsync.model.trees import leaves, merged, nested
 from gitsync.render.helm.release import Release
 from gitsync.render.job import Datum, Job
 from gitsync.render.sops_format import PLACEHOLDER
 from gitsync.render.tracing import with_decoys
-from gitsync.render.trees import leaves, merged
 
 
 @dataclass(repr=False)
@@ -54,7 +54,7 @@ async def gather_values(
         datum = await _datum(job, release, source, declared)
         where = f"{source.kind}/{source.name} ({source.key})"
         if datum and source.target_path:
-            single.append((_nested(source.target_path, datum.text, where), datum.is_secret))
+            single.append((_as_set(source.target_path, datum.text, where), datum.is_secret))
         elif datum:
             for parsed in parse(datum.text.encode(), where):
                 values.add(parsed.value, _all(parsed.value) if datum.is_secret else (), where)
@@ -82,7 +82,7 @@ def _all(layer: Any) -> list[FieldPath]:
     return [path for path, _ in leaves(layer)]
 
 
-def _nested(target: str, text: str, where: str) -> Document:
+def _as_set(target: str, text: str, where: str) -> Document:
     """Typed as by `helm --set`: booleans and whole numbers, unless quoted."""
     if "[" in target:
         cause = "a target path into a list is not supported"
@@ -92,7 +92,4 @@ def _nested(target: str, text: str, where: str) -> Document:
         value = plain_scalar(text)
     elif len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         value = text[1:-1]
-    for key in reversed(re.split(r"(?<!\\)\.", target)):
-        value = {key.replace("\\.", "."): value}
-    layer: Document = value
-    return layer
+    return nested(target, value)

@@ -14,8 +14,8 @@ from gitsync.model.plan import Slot, slot_of
 from gitsync.model.provider import Access
 from gitsync.model.resource import Document, Origin, Ref, Rendered, Resource
 from gitsync.model.secrets import MASK
+from gitsync.model.trees import leaves
 from gitsync.render.sops import is_stand_in
-from gitsync.render.trees import leaves
 from gitsync.rules.policies.policy import Subject
 
 
