@@ -2,14 +2,13 @@
 
 import posixpath
 import re
-from urllib.parse import urlsplit
 
 from gitsync.config.schema import GitRef
 from gitsync.migrate import folders
 from gitsync.migrate.argocd_helm import helm_settings
 from gitsync.migrate.argocd_sets import applications_of
 from gitsync.migrate.conversion import Conversion
-from gitsync.migrate.draft import NO_EQUIVALENT, Loss, StackDraft, folder_path
+from gitsync.migrate.draft import NO_EQUIVALENT, Loss, StackDraft, folder_path, host_of
 from gitsync.migrate.fields import Fields
 from gitsync.migrate.library import repository_settings, without_login
 from gitsync.model.documents import parse
@@ -157,7 +156,7 @@ class ArgoCD(Conversion):
 
     def _target(self, fields: Fields, stack: StackDraft) -> str:
         server = fields.take("destination.server", str)
-        name = fields.take("destination.name", str) or urlsplit(server).netloc.rpartition("@")[2]
+        name = fields.take("destination.name", str) or host_of(server)
         if not name:
             raise GitsyncError("spec.destination names no cluster")
         if name.removesuffix(":443").removesuffix(".cluster.local") in _IN_CLUSTER:
@@ -214,7 +213,8 @@ class ArgoCD(Conversion):
         for name in {"Chart.yaml", "requirements.yaml"}.intersection(snapshot.children(path)):
             file = posixpath.join(path, name)
             for chart in parse(snapshot.read(file), file):
-                for dependency in value_at(chart.value, ("dependencies",)) or ():
+                needed = value_at(chart.value, ("dependencies",))
+                for dependency in needed if isinstance(needed, list) else ():
                     self.draft.allow_charts_from(str(value_at(dependency, ("repository",))))
 
     async def _has_work(self, one: Resource, stack: StackDraft, snapshot: Snapshot) -> bool:
@@ -271,14 +271,14 @@ def _limits_of(project: Resource) -> list[str]:
     """The fields that allow less than everything."""
     fields = Fields(project)
     fields.skip("description", "roles", "orphanedResources", "sourceNamespaces")
-    lists = ("sourceRepos", "destinations", "clusterResourceWhitelist")
+    lists = ["sourceRepos", "destinations", "clusterResourceWhitelist"]
+    if fields.peek("namespaceResourceWhitelist"):  # Only this one allows all by default.
+        lists.append("namespaceResourceWhitelist")
     limits = [key for key in lists if not _allows_all(fields.take(key, list))]
-    if _allows_all(fields.peek("namespaceResourceWhitelist") or ()):
-        fields.skip("namespaceResourceWhitelist")
     return [*limits, *fields.unread()]
 
 
-def _allows_all(entries: list[object] | tuple[()]) -> bool:
+def _allows_all(entries: list[object]) -> bool:
     rules = [
         set(map(str, one.values())) if isinstance(one, dict) else {str(one)} for one in entries
     ]

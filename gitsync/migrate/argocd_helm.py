@@ -7,7 +7,7 @@ from gitsync.migrate.fields import Fields
 from gitsync.model.documents import parse
 from gitsync.model.errors import GitsyncError
 from gitsync.model.resource import Document
-from gitsync.render.trees import merged
+from gitsync.model.trees import merged, nested
 
 _KEYWORDS = {"true": True, "false": False, "null": None}
 
@@ -21,10 +21,8 @@ def helm_settings(fields: Fields, source: str) -> Document:
         # Lists and Argo CD's variables stay unread, and so are reported.
         if "[" not in name and not re.search(r"^\{.*\}$|\$|\\", value):
             fields.skip(item)
-            nested = value if fields.peek(f"{item}.forceString") else _typed(value)
-            for key in reversed(re.split(r"(?<!\\)\.", name)):
-                nested = {key.replace("\\.", "."): nested}
-            values = merged(values, nested)  # type: ignore[arg-type]
+            typed = value if fields.peek(f"{item}.forceString") else _typed(value)
+            values = merged(values, nested(name, typed))
     files = fields.take(f"{at}.valueFiles", list)
     if any("://" in str(file) for file in files):
         raise GitsyncError(f"spec.{at}.valueFiles has a URL")

@@ -9,7 +9,6 @@ from typing import Any
 from gitsync.migrate import folders
 from gitsync.migrate.fields import Fields
 from gitsync.model.errors import GitsyncError
-from gitsync.model.fields import value_at
 from gitsync.model.resource import Resource
 from gitsync.model.snapshot import Snapshot
 from gitsync.render.envelope import resources_in
@@ -74,8 +73,7 @@ def _of_path(path: str, is_go: bool) -> Parameters:
 
 def _flat(element: Any, prefix: str) -> Parameters:
     flat: Parameters = {}
-    for key in element if isinstance(element, dict) else ():
-        value = value_at(element, (key,))
+    for key, value in element.items() if isinstance(element, dict) else ():
         flat |= {prefix + key: value} if isinstance(value, str) else _flat(value, f"{prefix}{key}.")
     return flat
 

@@ -88,9 +88,7 @@ class Draft:
         return _enter(self.targets, name, settings)
 
     def allow_charts_from(self, url: str) -> None:
-        parts = urlsplit(url)
-        if parts.scheme in ("https", "http", "oci") and parts.hostname:
-            host = parts.netloc.rpartition("@")[2].lower()
+        if re.match("(?i)(https?|oci)://", url) and (host := host_of(url).lower()):
             self.chart_hosts.update(_DOCKER_HUB if host in _DOCKER_HUB else [host])
 
     def leave_out(self, resource: Resource, reason: object) -> None:
@@ -131,6 +129,14 @@ def any_object(**metadata: Any) -> Document:
 
 def as_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-") or "main"
+
+
+def host_of(url: str) -> str:
+    """With its port, and without a login."""
+    try:
+        return urlsplit(url).netloc.rpartition("@")[2]
+    except ValueError:
+        raise GitsyncError("it has a malformed URL") from None
 
 
 def folder_path(text: str) -> str:

@@ -4,12 +4,13 @@ import copy
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from wcmatch import glob
 
 from gitsync.migrate import folders
 from gitsync.migrate.conversion import Conversion, Name
-from gitsync.migrate.draft import NO_EQUIVALENT, Loss, StackDraft, any_object, as_name
+from gitsync.migrate.draft import NO_EQUIVALENT, StackDraft, any_object, as_name
 from gitsync.migrate.fields import Fields
 from gitsync.migrate.flux_releases import CHART_SOURCES, carry_releases
 from gitsync.migrate.flux_sources import BOOTSTRAP, locate, source_ignored
@@ -111,7 +112,11 @@ class Flux(Conversion):
             substitute_from=fields.take("postBuild.substituteFrom", list),
         )
         stack.patch(*fields.take("patches", list))
-        if metadata := fields.take("commonMetadata", dict):
+        # In a patch, an empty section would delete what the objects have there.
+        marks = {
+            key: fields.take(f"commonMetadata.{key}", dict) for key in ("labels", "annotations")
+        }
+        if metadata := {key: pairs for key, pairs in marks.items() if pairs}:
             stack.patch({"target": {"name": ".*"}, "patch": any_object(**metadata)})
         if not fields.take("prune", bool):
             stack.set(prune=False)
@@ -225,7 +230,7 @@ def _implied(name: str, path: str) -> Resource:
 
 def _part(whole: StackDraft, root: str, path: str) -> StackDraft:
     name = "/".join([whole.name, *map(as_name, posixpath.relpath(path, root or ".").split("/"))])
-    losses = [Loss(o.object, o.field, o.reason, name, o.observes) for o in whole.losses]
+    losses = [replace(loss, stack=name) for loss in whole.losses]
     return StackDraft(name, copy.deepcopy(whole.settings) | {"path": path}, losses)
 
 

@@ -13,6 +13,7 @@ from gitsync.model.resource import Resource
 from gitsync.model.snapshot import Snapshot
 from gitsync.render.helm.flux import FluxRelease, is_flux_release
 from gitsync.render.job import Job
+from gitsync.render.protection import refuse_brakes
 from gitsync.render.sops import Decryptor
 
 CHART_SOURCES = ("HelmRepository", "OCIRepository")
@@ -53,6 +54,7 @@ async def carry_releases(
         try:
             if Fields(live).peek("suspend"):
                 raise GitsyncError("spec.suspend is set")
+            refuse_brakes(live)
             chart = (await release.read()).chart
         except GitsyncError as error:
             cause = error.cause.removeprefix(f"{declared.ref}: ")

@@ -14,7 +14,6 @@ from gitsync.migrate.draft import StackDraft, folder_path
 from gitsync.migrate.fields import Fields
 from gitsync.migrate.library import repository_settings, without_login
 from gitsync.model.errors import GitsyncError
-from gitsync.model.fields import value_at
 from gitsync.model.resource import Resource
 from gitsync.model.snapshot import Snapshot
 from gitsync.source.git import environment
@@ -105,17 +104,16 @@ def _copied_from(
     """An ArtifactGenerator that only moves whole folders together stands for a path in git."""
     for generator in conversion.all_of("ArtifactGenerator"):
         fields = Fields(generator)
-        for artifact in fields.take("artifacts", list):
-            if (conversion.name_of(generator)[1], value_at(artifact, ("name",))) == (
-                namespace,
-                name,
-            ):
-                moves = set(map(_move, artifact.get("copy") or ()))
-                sources = {value_at(one, ("alias",)): one for one in fields.take("sources", list)}
+        is_there = conversion.name_of(generator)[1] == namespace
+        for at in fields.items("artifacts") if is_there else ():
+            if fields.peek(f"{at}.name") == name:
+                moves = set(map(_move, fields.take(f"{at}.copy", list)))
+                aliases = {fields.take(f"{s}.alias", str): s for s in fields.items("sources")}
                 move = moves.pop() if len(moves) == 1 else None
-                if move is None or move[0] not in sources:
+                if move is None or move[0] not in aliases:
                     raise GitsyncError(f"{generator.ref} rearranges or filters its files")
-                return sources[move[0]], folder_path(posixpath.join(move[1], path))
+                source = fields.take(aliases[move[0]], dict)
+                return source, folder_path(posixpath.join(move[1], path))
     raise GitsyncError(f"no ArtifactGenerator makes its ExternalArtifact {namespace}/{name}")
 
 

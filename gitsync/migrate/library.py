@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import ValidationError
 
 from gitsync.config.schema import Config, GitRef, RepositorySettings, Stack, StackSettings
-from gitsync.migrate.draft import StackDraft
+from gitsync.migrate.draft import StackDraft, host_of
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access
 from gitsync.model.resource import Resource
@@ -49,10 +49,7 @@ class Checkout:
 
 def without_login(url: str) -> str:
     """An SSH user is a part of the address. Anything else before the @ may be a token."""
-    try:
-        urlsplit(url)
-    except ValueError:
-        raise GitsyncError("its repository's URL is malformed") from None
+    host_of(url)  # Refuses a malformed one.
     if url.startswith("ssh://"):
         return re.sub(r"^(ssh://[^/:@]*):[^/]*@", r"\1@", url)
     return re.sub(r"^(\w+://)[^/]*@", r"\1", url)

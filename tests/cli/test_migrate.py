@@ -329,3 +329,9 @@ def test_misshapen_objects_are_left_out_or_restrained_and_the_rest_is_carried(
     assert ("copied", None) in flux.lost
     [made] = project.run("render", "fine", "-c", flux.file, "--json").json["resources"]
     assert made["metadata"] == kept["metadata"]
+
+
+def test_an_export_in_utf_16_is_found(project, repo, tmp_path):
+    exported = yaml.safe_dump(application("web", repo)).encode("utf-16")
+    repo.commit({"plain/map.yaml": json.dumps(config_map("top")), "argo/web.yaml": exported})
+    assert list(Imported(project, "argocd", repo.path, tmp_path / "out").stacks) == ["web"]
