@@ -1,11 +1,12 @@
 """Applies exactly the saved plan, and records what came of it."""
 
 import asyncio
+import contextlib
 from collections import Counter
 from secrets import token_hex
 
 from gitsync.model.change import Action, Change
-from gitsync.model.errors import TemporaryError
+from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.provider import Journal, Memo
 from gitsync.providers.opentofu.checkout import Checkout
 from gitsync.providers.opentofu.messages import messages_in
@@ -20,24 +21,27 @@ async def apply_module(planned: Planned, checkout: Checkout, journal: Journal) -
     checkout.announce(run)
     await journal.intend(planned.changes[0], before | {"run": run})
     checkout.drop_receipts(but=run)
-    if planned.saved.content:
-        ended, cancelled = await checkout.apply(planned.saved, run)
-        for change in (
-            _completed(planned.changes, ended.output) if ended.status else planned.changes
-        ):
+    if not planned.saved.content:
+        for change in planned.changes:
             journal.done(change)
-        if cancelled:
-            raise asyncio.CancelledError
-        if ended.status:
-            error = checkout.failure("apply", ended)
-            if any(one.get("type") == "apply_start" for one in messages_in(ended.output)):
-                # Not a plain refusal: something may be written, so this revision is in force.
-                raise TemporaryError(error.cause, remedy=error.remedy)
-            raise error
-        return memo_of(request.module, await checkout.state())
-    for change in planned.changes:
+        return before
+    ended, cancelled = await checkout.apply(planned.saved, run)
+    for change in _completed(planned.changes, ended.output) if ended.status else planned.changes:
         journal.done(change)
-    return before
+    if cancelled:
+        raise asyncio.CancelledError
+    if not ended.status:
+        return memo_of(request.module, await checkout.state())
+    error = checkout.failure("apply", ended)
+    if not any(one.get("type") == "apply_start" for one in messages_in(ended.output)):
+        raise error
+    with contextlib.suppress(GitsyncError):  # So that the loss of this state would be noticed.
+        partial = memo_of(request.module, await checkout.state())
+        await journal.intend(
+            planned.changes[0], partial | {"run": run, "outputs": before["outputs"]}
+        )
+    # Not a plain refusal: something may be written, so this revision is in force.
+    raise TemporaryError(error.cause, remedy=error.remedy)
 
 
 def _completed(changes: list[Change], output: bytes) -> list[Change]:

@@ -7,10 +7,11 @@ from typing import Any
 from gitsync.model.change import UNKNOWN, Action, Change
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldChange, FieldPath, format_path
+from gitsync.model.opentofu import API_VERSION
 from gitsync.model.resource import Document, Ref
 from gitsync.model.secrets import mask
-from gitsync.providers.opentofu.module import API_VERSION
-from gitsync.providers.opentofu.sensitive import Sensitive, leaves, mark_at
+from gitsync.model.trees import scalars
+from gitsync.providers.opentofu.sensitive import Sensitive, mark_at
 
 _ACTIONS = {
     ("create",): Action.CREATE,
@@ -161,7 +162,7 @@ _SIDES = ("before", "after", "after_unknown", "before_sensitive", "after_sensiti
 
 def _fields(change: Document, path: FieldPath, sensitive: Sensitive) -> Iterator[FieldChange]:
     before, after, unknown, *marks = (change.get(side) for side in _SIDES)
-    if before == after and not any(leaves(unknown)):
+    if before == after and not any(scalars(unknown)):
         return
     positions = [] if any(mark is True for mark in (unknown, *marks)) else _shared(change)
     for position in positions:
@@ -185,7 +186,7 @@ def _shared(change: Document) -> Sequence[str | int]:
 
 def _field(change: Document, path: FieldPath, sensitive: Sensitive) -> FieldChange:
     # What is secret on one side is hidden on both.
-    is_secret = any(leaves([change.get("before_sensitive"), change.get("after_sensitive")]))
+    is_secret = any(scalars([change.get("before_sensitive"), change.get("after_sensitive")]))
     before, after = (sensitive.hide(change.get(side), is_secret) for side in ("before", "after"))
     shown: Any = UNKNOWN if change.get("after_unknown") is True else after
     return FieldChange(mask(format_path(path)), before, shown)

@@ -9,12 +9,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from gitsync.model.change import Key
 from gitsync.model.errors import GitsyncError
+from gitsync.model.opentofu import CREDENTIAL
+from gitsync.model.placing import about
 from gitsync.model.provider import Context
 from gitsync.model.resource import Resource
-from gitsync.providers.opentofu.settings import CREDENTIAL
-
-GROUP = "opentofu.gitsync"
-API_VERSION = f"{GROUP}/v1"
 
 # What says where a state lies. The rest, credentials above all, may change under the same state.
 _ADDRESS = {
@@ -113,11 +111,10 @@ class Module(BaseModel):
 def module_of(resource: Resource) -> Module:
     try:
         module = Module.model_validate(resource.body.get("spec"))
-        module.check()
     except ValidationError:
         remedy = "Point the stack at a folder of .tf files."
         cause = f"{resource.ref} is not a rendered module"
         raise GitsyncError(cause, where=resource.origin, remedy=remedy) from None
-    except GitsyncError as error:
-        raise GitsyncError(error.cause, where=resource.origin, remedy=error.remedy) from None
+    with about(where=resource.origin):
+        module.check()
     return module

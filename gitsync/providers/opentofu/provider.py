@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 
 from gitsync.model.change import Action, Change, Key
 from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.opentofu import GROUP
+from gitsync.model.placing import about
 from gitsync.model.provider import (
     Access,
     Context,
@@ -25,7 +27,7 @@ from gitsync.model.resource import Document, Ref, Resource
 from gitsync.providers.opentofu.applying import apply_module
 from gitsync.providers.opentofu.changes import learn_secrets, live_resources
 from gitsync.providers.opentofu.checkout import checked_out
-from gitsync.providers.opentofu.module import GROUP, Module, module_of
+from gitsync.providers.opentofu.module import Module, module_of
 from gitsync.providers.opentofu.planning import WHOLE, Planned, Request, memo_of, plan_module
 from gitsync.providers.opentofu.settings import OpenTofuTarget
 
@@ -85,6 +87,8 @@ class OpenTofuProvider:
             )
         self._answers.pop(request.key, None)
         async with checked_out(request.module, self._settings, self._context) as checkout:
+            if not request.destroy:  # Before too: an apply that fails has begun to use the state.
+                await asyncio.to_thread(self._claim, planned.saved.state.lineage, request.key)
             memo = await apply_module(planned, checkout, journal)
             if not request.destroy:
                 await asyncio.to_thread(self._claim, memo["lineage"], request.key)
@@ -118,10 +122,8 @@ class OpenTofuProvider:
                 where=resource.origin,
                 remedy="Declare a remote backend, such as s3, gcs, azurerm, pg or http.",
             )
-        try:
+        with about(where=resource.origin):
             return module.key(self._context)
-        except GitsyncError as error:
-            raise GitsyncError(error.cause, where=resource.origin, remedy=error.remedy) from None
 
     async def _plan_item(
         self, desired: Desired, item: Item, owned: Mapping[Key, Record], access: Access
@@ -150,10 +152,8 @@ class OpenTofuProvider:
         return answer.step if stands else None
 
     async def _plan_destroy(self, scope: Scope, record: Record) -> Step:
-        if await asyncio.to_thread(self._claimant, record.memo["lineage"]) not in (
-            None,
-            record.key,
-        ):
+        claimant = await asyncio.to_thread(self._claimant, record.memo["lineage"])
+        if claimant not in (None, record.key):
             return Step(notes=["its state has moved to another backend, so nothing is destroyed"])
         module = Module.model_validate(record.memo["module"])
         request = Request(record.key, record.ref, module, record, destroy=True)

@@ -1,18 +1,10 @@
 """Which values are secret. The program loses track of those that pass through a resource."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from gitsync.model import secrets
 from gitsync.model.secrets import MASK
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    elif value is not None:
-        yield value
+from gitsync.model.trees import scalars
 
 
 def mark_at(marks: Any, position: str | int) -> Any:
@@ -38,7 +30,7 @@ class Sensitive:
 
     def add(self, value: Any, marks: Any = True) -> None:
         if marks is True:
-            for leaf in leaves(value):
+            for leaf in scalars(value):
                 if leaf != "" and not isinstance(leaf, bool):
                     self._known.add(repr(leaf))
                     secrets.remember(str(leaf))

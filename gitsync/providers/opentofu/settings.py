@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Field, ValidationInfo, WrapValidator, field
 
 from gitsync.config.values import ConfigPath, Duration, Names, Secret, Settings, config_folder
 from gitsync.model import secrets
+from gitsync.model.opentofu import CREDENTIAL
 
-CREDENTIAL = re.compile(r"secret|token|passw|credential|conn_str|(access|private|api)_?key", re.I)
 _OURS = re.compile(r"TF_(WORKSPACE|DATA_DIR|CLI_ARGS.*|PLUGIN_CACHE_DIR|LOG(_CORE|_PROVIDER)?)")
 
 

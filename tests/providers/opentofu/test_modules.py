@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import signal
+import sys
 
 import pytest
 
@@ -11,6 +12,17 @@ from tests.support.opentofu import requires
 from tests.support.processes import until
 
 MAIN = "infra/a/main.tf"
+FAILS_AFTER_A = """resource "terraform_data" "z" {
+  depends_on = [terraform_data.a]
+  provisioner "local-exec" { command = "exit 7" }
+}"""
+# The agent, without its long wait for running passes before it interrupts them.
+IMPATIENT = """
+from gitsync.cli import main
+from gitsync.engine.engine import Engine
+Engine.close.__defaults__ = (0.1,)
+main()
+"""
 
 
 def data(*names, value='"x"'):
@@ -138,11 +150,7 @@ def test_dangerous_plans_and_a_missing_state_are_held(tofu):
 
 def test_a_held_lock_and_a_failure_half_way_are_reported(tofu):
     tofu.configure({"lock_timeout": "100ms"})
-    broken = """resource "terraform_data" "z" {
-      depends_on = [terraform_data.a]
-      provisioner "local-exec" { command = "exit 7" }
-    }"""
-    tofu.commit({MAIN: data("a") + broken})
+    tofu.commit({MAIN: data("a") + FAILS_AFTER_A})
     failed = tofu.run("sync", code=1)
     assert f"{MAIN}:4" in failed["message"] and "exit status 7" in failed["message"]
     first = tofu.ids()["a"]
@@ -155,6 +163,25 @@ def test_a_held_lock_and_a_failure_half_way_are_reported(tofu):
     assert tofu.ids()["a"] == first
 
 
+def test_a_state_that_is_lost_after_a_failed_first_apply_is_missed(tofu):
+    tofu.commit({MAIN: data("a") + FAILS_AFTER_A})
+    tofu.run("sync", code=1)
+    tofu.state_file().unlink()
+    assert "listed 2 resources, is missing" in tofu.run("sync", code=3)["message"]
+
+
+def test_a_copied_state_whose_first_apply_fails_still_spares_the_old_copy(tofu):
+    old, new = tofu.folder / "old.tfstate", tofu.folder / "new.tfstate"
+    tofu.commit({MAIN: backend(old) + data("a")})
+    tofu.run("sync")
+    new.write_bytes(old.read_bytes())
+    tofu.commit({"infra/b/main.tf": backend(new) + data("a") + FAILS_AFTER_A})
+    tofu.run("sync", "infra/b", code=1)
+    tofu.commit({"infra/a": None})
+    tofu.run("plan", "infra/a", code=None)
+    assert "nothing is destroyed" in tofu.result.out
+
+
 def start_slow_apply(tofu):
     """The agent and the program's process id, once `a` is made and `slow` waits for a file."""
     wait = f"echo $PPID > {tofu.folder}/pid; until [ -e {tofu.folder}/go ]; do sleep 0.05; done"
@@ -163,7 +190,7 @@ def start_slow_apply(tofu):
       provisioner "local-exec" {{ command = "{wait}" }}
     }}"""
     tofu.commit({MAIN: data("a") + slow})
-    agent, pid = tofu.project.start(), tofu.folder / "pid"
+    agent, pid = tofu.project.start((sys.executable, "-c", IMPATIENT)), tofu.folder / "pid"
     return agent, int(until(lambda: pid.exists() and pid.read_text(), "the apply is under way"))
 
 
@@ -206,7 +233,7 @@ def test_modules_that_cannot_be_used_safely_are_refused_offline(tofu):
     cases = {
         "cloud": ("terraform {\n cloud {}\n}", "infra/cloud/main.tf:2: `cloud` blocks"),
         "relative": (backend("here.tfstate"), "would lie in a checkout"),
-        "outside": ('module "m" { source = "../../../x" }', "outside the repository"),
+        "outside": ('module "m" { source = "../../../x" }', "leaves the repository"),
         "absent": ('module "m" { source = "./x" }', "has no infra/absent/x"),
         "computed": ('terraform {\n backend "s3" { key = var.k }\n}', "key is an expression"),
         "state": (data("a"), "never read from a checkout"),

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gitsync.config.schema import GitRef, Stack, StackSettings
-from gitsync.provider import Access, Context, Desired, GitsyncError, Item, Record, Scope
+from gitsync.model.masking import masked_body
+from gitsync.provider import MASK, Access, Context, Desired, GitsyncError, Item, Record, Scope
 from gitsync.providers.opentofu import OpenTofuProvider
 from gitsync.providers.opentofu.changes import learn_secrets, resource_changes
 from gitsync.providers.opentofu.sensitive import Sensitive
@@ -16,8 +17,8 @@ from tests.support.opentofu import tofu_target
 from tests.support.processes import need
 
 
-def rendered(repo):
-    stack = Stack("m", "m", "r", GitRef(), StackSettings(path="m"))
+def rendered(repo, **settings):
+    stack = Stack("m", "m", "r", GitRef(), StackSettings(path="m", **settings))
     return render_opentofu(folder_snapshot(repo.path), stack)[0]
 
 
@@ -109,3 +110,10 @@ def test_deleting_a_common_store_of_data_is_marked_so(kind):
     plan = {"resource_changes": [one | {"change": {"actions": ["delete"]}}]}
     [found] = resource_changes(plan, Sensitive(), ())
     assert found.holds_data
+
+
+def test_the_credentials_of_a_backend_are_secret_fields(repo):
+    repo.commit({"m/main.tf": 'terraform {\n backend "s3" {}\n}\n'})
+    config = {"bucket": "states", "secret_key": "tiny"}
+    module = rendered(repo, opentofu={"backend_config": config})
+    assert masked_body(module)["spec"]["backend_config"] == config | {"secret_key": MASK}
