@@ -8,6 +8,7 @@ from typing import Any
 from gitsync.model import secrets
 from gitsync.model.fields import FieldChange, FieldPath, format_path, parse_path, value_at
 from gitsync.model.resource import Document
+from gitsync.model.trees import scalars
 from gitsync.providers.adapter.terms import Edit, Shape
 
 Path = tuple[str, ...]
@@ -125,9 +126,5 @@ def shown(edits: Iterable[Edit], hidden: Sequence[FieldPath]) -> tuple[FieldChan
 
 
 def remember_secrets(document: Document, hidden: Iterable[FieldPath]) -> None:
-    values = [value_at(document, path) for path in hidden]
-    for value in values:
-        if isinstance(value, dict | list):
-            values += value.values() if isinstance(value, dict) else value
-        elif value is not None:
-            secrets.remember(value if isinstance(value, str) else json.dumps(value))
+    for value in scalars([value_at(document, path) for path in hidden]):
+        secrets.remember(value if isinstance(value, str) else json.dumps(value))

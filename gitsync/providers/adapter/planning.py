@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from gitsync.model.change import Action, Change
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldPath, format_path, parse_path, parse_paths, value_at
+from gitsync.model.protection import is_protected
 from gitsync.model.provider import Item, Record
 from gitsync.model.resource import Document, Ref, Resource
 from gitsync.providers.adapter.comparison import (
@@ -200,12 +201,8 @@ def _leftovers(ref: Ref, memory: Memory) -> str:
     return f"{ref}: {ids}, which it replaced, is deleted once nothing uses it" if ids else ""
 
 
-def _is_protected(resource: Resource) -> bool:
-    return resource.annotations.get("gitsync/prune", "").lower() == "false"
-
-
 def _allow_replacement(adapter: "Adapter", resource: Resource, fixed: list[Edit]) -> None:
-    is_unasked = adapter.replaces_unasked and not _is_protected(resource)
+    is_unasked = adapter.replaces_unasked and not is_protected(resource.body)
     allowed = resource.annotations.get("gitsync/replace", str(is_unasked))
     if allowed.lower() != "true":
         raise GitsyncError(

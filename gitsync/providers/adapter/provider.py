@@ -1,15 +1,15 @@
 """The engine's side of an adapter."""
 
 import asyncio
-import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from gitsync.model.change import Action, Change, Key
-from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.errors import GitsyncError
+from gitsync.model.placing import about
 from gitsync.model.provider import (
     Access,
     Context,
@@ -64,7 +64,7 @@ class AdaptedProvider:
     ) -> Sequence[Identity]:
         if access is not Access.OFFLINE:
             for resource in {one.ref.kind: one for one in reversed(resources)}.values():
-                with _naming(resource.ref, resource.origin):
+                with about(resource.ref, resource.origin):
                     await self.adapter.prepare([resource.ref.kind])
         names: dict[tuple[str, str], Resource] = {}
         return [self._identity(resource, names) for resource in resources]
@@ -109,7 +109,7 @@ class AdaptedProvider:
         writers = [(c, Writer(self.adapter, c, works[c.key], journal)) for c in step.changes]
         writes = [pair for pair in writers if pair[0].action is not Action.DELETE]
         for change, writer in writes:
-            with _naming(change.ref):
+            with about(change.ref):
                 await writer.write()
         deletions = [pair for pair in writers if pair[0].action is Action.DELETE]
         jobs = [
@@ -121,7 +121,7 @@ class AdaptedProvider:
                 jobs.append((work.subject.ref, partial(self._delete_leftovers, work, journal)))
         if await _as_far_as_possible(jobs):
             for change, writer in (*reversed(writes), *deletions):
-                with _naming(change.ref):
+                with about(change.ref):
                     await writer.finish(may_leave=True)
 
     async def discover(self, scope: Scope, selectors: Sequence[str]) -> Sequence[Resource]:
@@ -132,7 +132,7 @@ class AdaptedProvider:
         if memory.current is None:
             return None
         subject = Subject(ref=record.ref, spec=memory.current.spec, id=memory.current.id)
-        with _naming(record.ref):
+        with about(record.ref):
             await self.adapter.prepare([record.ref.kind])
             live = await once_visible(self.adapter, memory, subject)
         if live is None:
@@ -211,7 +211,7 @@ class AdaptedProvider:
 
     def _identity(self, resource: Resource, names: dict[tuple[str, str], Resource]) -> Identity:
         ref = replace(resource.ref, namespace=None)
-        with _naming(ref, resource.origin):
+        with about(ref, resource.origin):
             if unknown := resource.body.keys() - {"apiVersion", "kind", "metadata", "spec"}:
                 raise GitsyncError(f"unknown field {min(unknown)}", remedy="Put it under spec.")
             if not isinstance(spec_of(resource), dict):
@@ -229,19 +229,8 @@ class AdaptedProvider:
 
     async def _in_turn(self, job: Awaitable[Result], ref: Ref, where: object = None) -> Result:
         async with self._turns:
-            with _naming(ref, where):
+            with about(ref, where):
                 return await job
-
-
-@contextlib.contextmanager
-def _naming(ref: Ref, where: object = None) -> Iterator[None]:
-    try:
-        yield
-    except GitsyncError as error:
-        kind = TemporaryError if isinstance(error, TemporaryError) else GitsyncError
-        raise kind(
-            f"{ref}: {error.cause}", where=error.where or where, remedy=error.remedy
-        ) from None
 
 
 async def _as_far_as_possible(deletions: Sequence[Deletion]) -> Sequence[Deletion]:
@@ -249,7 +238,7 @@ async def _as_far_as_possible(deletions: Sequence[Deletion]) -> Sequence[Deletio
     while True:
         refused = []
         for ref, delete in deletions:
-            with _naming(ref):
+            with about(ref):
                 try:
                     await delete()
                 except InUse:

@@ -9,12 +9,16 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Self
 
+import structlog
+
 from gitsync.model.fields import format_path
 from gitsync.provider import Document, GitsyncError, InUse, PartlyMade, TemporaryError
 from gitsync.providers.aws.api import Api, Denied
 from gitsync.providers.aws.kind import Kind, Object, Update
 from gitsync.providers.aws.schema import Schema
 from gitsync.providers.aws.tags import TOKEN, Tags, as_list, as_mapping, settable
+
+log = structlog.get_logger()
 
 _SERVICE = "cloudcontrol"
 _RUNNING = ("PENDING", "IN_PROGRESS", "CANCEL_IN_PROGRESS")
@@ -89,6 +93,8 @@ class CloudControlKind(Kind):
             except Denied as error:  # Someone else's key, say; but a new one may be the token's.
                 if key == TOKEN and id in recent:
                     doubt = error
+                elif key != TOKEN:
+                    log.warning("may not read it, so it is taken for another's", id=id, tag=value)
         if doubt and not found:
             raise doubt
         return found

@@ -27,6 +27,11 @@ def _as_roles(value: object) -> object:
     return [{"arn": role} if isinstance(role, str) else role for role in roles]
 
 
+Roles = Annotated[
+    list[Role], BeforeValidator(_as_roles, json_schema_input_type=str | Role | list[str | Role])
+]
+
+
 class AwsSettings(Settings):
     region: str
     endpoint_url: str | None = None
@@ -34,7 +39,7 @@ class AwsSettings(Settings):
     access_key_id: Secret | None = None
     secret_access_key: Secret | None = None
     session_token: Secret | None = None
-    assume_role: Annotated[list[Role], BeforeValidator(_as_roles)] = Field(default_factory=list)
+    assume_role: Roles = Field(default_factory=list)
     settle: Duration = 60.0
     timeout: Duration = 3600.0
 

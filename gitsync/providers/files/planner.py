@@ -8,12 +8,13 @@ from pathlib import Path
 
 from gitsync.model.change import Action, Change, Key
 from gitsync.model.errors import GitsyncError
+from gitsync.model.placing import about
 from gitsync.model.provider import Context, Desired, Item, Memo, Record, Step
 from gitsync.providers.files import accounts
 from gitsync.providers.files.describe import as_document, field_changes
 from gitsync.providers.files.disk import Disk
 from gitsync.providers.files.ledger import Ledger
-from gitsync.providers.files.spec import about, leaves_root, read_spec
+from gitsync.providers.files.spec import leaves_root, read_spec
 from gitsync.providers.files.state import (
     DIRECTORY,
     FILE,
@@ -56,7 +57,7 @@ class Planner:
         # Either end of a link: gitsync.yaml is often one.
         self._reserved = [
             form
-            for path in context.reserved
+            for path in (*context.reserved, context.folder)
             for form in (path.resolve(), path.parent.resolve() / path.name)
         ]
         self._desired = desired
@@ -72,10 +73,8 @@ class Planner:
 
     def plan(self) -> Step:
         for item in sorted(self._desired.items, key=lambda item: item.key):
-            try:
+            with about(item.resource.ref, item.resource.origin):
                 self._plan_item(item)
-            except GitsyncError as error:
-                raise about(item.resource, error) from None
         # What is in a folder comes before the folder.
         for key in sorted(self._desired.remove, reverse=True):
             self._plan_removal(self._owned[key])
@@ -180,8 +179,6 @@ class Planner:
     def _wanted(self, item: Item) -> State:
         if item.run_token is not None:
             raise no_hooks()
-        if (self._disk.root / item.key).is_relative_to(self._context.folder.resolve()):
-            raise GitsyncError("the path is in gitsync's own state", remedy="Choose another.")
         spec = self._specs[item.key]
         if spec.state.kind == SYMLINK:
             self._check_link(item.key, os.fsdecode(spec.state.content))

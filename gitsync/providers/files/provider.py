@@ -11,6 +11,7 @@ from pathlib import Path
 from gitsync.model import secrets
 from gitsync.model.change import Key
 from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.placing import about
 from gitsync.model.provider import (
     Access,
     Context,
@@ -29,7 +30,7 @@ from gitsync.providers.files.disk import Disk
 from gitsync.providers.files.importing import Importing
 from gitsync.providers.files.planner import Planner, no_hooks
 from gitsync.providers.files.settings import FilesSettings
-from gitsync.providers.files.spec import GROUP, about, read_path
+from gitsync.providers.files.spec import GROUP, read_path
 from gitsync.providers.files.state import DIRECTORY, State, parents
 from gitsync.providers.files.transaction import Transaction
 from gitsync.providers.files.watcher import Watcher
@@ -137,13 +138,14 @@ def _identify(resources: Sequence[Resource]) -> list[Identity]:
     declared = dict(zip(paths, resources, strict=True))
     identities = []
     for path, resource in zip(paths, resources, strict=True):
-        if resource.annotations.keys() & _HOOK_ANNOTATIONS:
-            raise about(resource, no_hooks())
         above = parents(path)
-        for parent in (declared[folder] for folder in above if folder in declared):
-            if parent.ref.kind != DIRECTORY:
-                cause = f"its path is below {parent.ref} ({parent.origin}), which is not a folder"
-                raise about(resource, GitsyncError(cause, remedy="Change one of the two paths."))
+        with about(resource.ref, resource.origin):
+            if resource.annotations.keys() & _HOOK_ANNOTATIONS:
+                raise no_hooks()
+            for one in (declared[folder] for folder in above if folder in declared):
+                if one.ref.kind != DIRECTORY:
+                    cause = f"its path is below {one.ref} ({one.origin}), which is not a folder"
+                    raise GitsyncError(cause, remedy="Change one of the two paths.")
         ref = dataclasses.replace(resource.ref, namespace=None)
         identities.append(Identity(path, ref, tuple(above)))
     return identities

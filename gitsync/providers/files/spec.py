@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gitsync.model.errors import GitsyncError
+from gitsync.model.placing import about
 from gitsync.model.resource import Document, Resource
 from gitsync.providers.files.state import DIRECTORY, FILE, SYMLINK, State
 
@@ -36,10 +37,8 @@ class Spec:
 
 
 def read_spec(resource: Resource) -> Spec:
-    try:
+    with about(resource.ref, resource.origin):
         return _read(resource.body)
-    except GitsyncError as error:
-        raise about(resource, error) from None
 
 
 def read_path(resource: Resource) -> str:
@@ -48,12 +47,6 @@ def read_path(resource: Resource) -> str:
     if late:
         resource = replace(resource, body=resource.body | {"spec": resource.body["spec"] | late})
     return read_spec(resource).path
-
-
-def about(resource: Resource, error: GitsyncError) -> GitsyncError:
-    """The error, placed at the resource."""
-    cause = f"{resource.ref}: {error.cause}"
-    return type(error)(cause, where=resource.origin, remedy=error.remedy)
 
 
 def _read(body: Document) -> Spec:

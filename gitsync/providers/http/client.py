@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import re
-import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from gitsync.model.secrets import mask
 from gitsync.provider import GitsyncError, TemporaryError
 from gitsync.providers.http.address import steps_up
 from gitsync.providers.http.settings import HttpSettings, Paging
+from gitsync.system.web import trusting
 
 _MOST_PAGES = 10_000
 _LONGEST_WAIT = 30.0
@@ -47,14 +47,8 @@ class Client:
 
     @functools.cached_property
     def _http(self) -> httpx.AsyncClient:
-        try:
-            verify = ssl.create_default_context(cafile=self._settings.ca_file)
-        except OSError as error:
-            cause = f"cannot load these certificates: {error.strerror}"
-            raise GitsyncError(cause, where=self._settings.ca_file) from None
-        return httpx.AsyncClient(
-            verify=verify, timeout=None, limits=httpx.Limits(max_connections=8)
-        )
+        verify, limits = trusting(self._settings.ca_file), httpx.Limits(max_connections=8)
+        return httpx.AsyncClient(verify=verify, timeout=None, limits=limits)
 
     async def close(self) -> None:
         if "_http" in vars(self):
@@ -85,7 +79,8 @@ class Client:
                 raise GitsyncError(f"GET {path} did not give a list of objects", remedy=remedy)
             if page and page == previous:
                 raise GitsyncError(f"GET {path} gave one page twice", remedy="Check `paging`.")
-            found, previous = found + page, page
+            found += page
+            previous = page
             position: Any = None
             if paging.type == "link" and reply.next_url:
                 try:

@@ -5,10 +5,9 @@ import contextlib
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 
-from gitsync.config.load import did_you_mean
 from gitsync.model.browsing import Sighting
 from gitsync.model.change import Key
-from gitsync.model.errors import GitsyncError, UsageError
+from gitsync.model.errors import GitsyncError
 from gitsync.model.resource import Document
 from gitsync.providers.kubernetes import health
 from gitsync.providers.kubernetes.client import ApiError
@@ -103,21 +102,7 @@ class Browsing:
     async def _kind_called(self, word: str) -> Kind:
         discovery = self._cluster.discovery
         await discovery.refresh(time.monotonic() - _DISCOVERY_AGE)
-        listable = [kind for kind in discovery.all_kinds() if "list" in kind.verbs]
-        fitting = {
-            f"{kind.name}.{kind.group}": kind
-            for kind in reversed(listable)  # The preferred version is first, and so wins.
-            for name in (kind.name.lower(), kind.plural)
-            if word.lower() in (name, f"{name}.{kind.group}")
-        }
-        if not fitting:
-            remedy = did_you_mean(word, {kind.name for kind in listable})
-            raise UsageError(f"the cluster has no kind {word}", remedy=remedy)
-        core = [kind for kind in fitting.values() if not kind.group]
-        if len(fitting) > 1 and not core:
-            remedy = f"Write {' or '.join(sorted(fitting))}."
-            raise UsageError(f"the cluster has several kinds called {word}", remedy=remedy)
-        return next(iter(core or fitting.values()))
+        return discovery.called(word)
 
 
 def _sighting(kind: Kind, item: Document) -> Sighting:

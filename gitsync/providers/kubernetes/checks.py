@@ -12,7 +12,6 @@ from gitsync.providers.kubernetes.kinds import SECRET, group_kind
 from gitsync.providers.kubernetes.settings import NAMESPACE_NAME
 
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9][-a-z0-9]*")
-_HOOKS = {"gitsync/hook", "argocd.argoproj.io/hook", "helm.sh/hook"}
 _IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
 
 
@@ -37,7 +36,7 @@ def _check_names(resource: Resource) -> None:
         raise GitsyncError("the kind is not valid", remedy="Write it like ConfigMap.")
     if ref.name in (".", "..") or re.search("[/%]", ref.name) or not ref.name.isprintable():
         raise GitsyncError("the name is not valid", remedy="Use one without /, % or line breaks.")
-    if not resource.metadata.get("name") and not _HOOKS & resource.annotations.keys():
+    if not resource.metadata.get("name") and not marks.HOOKS & resource.annotations.keys():
         raise GitsyncError("only a hook may use generateName", remedy="Give it a metadata.name.")
 
 

@@ -2,6 +2,7 @@
 
 from gitsync.model.change import Action, Change
 from gitsync.model.errors import TemporaryError
+from gitsync.model.protection import is_protected
 from gitsync.model.provider import Record
 from gitsync.model.resource import Document
 from gitsync.providers.kubernetes import kinds, marks, refusals
@@ -25,7 +26,7 @@ def reason_to_keep(record: Record, live: Document, ours: marks.Mark) -> str | No
     # Perhaps through a second target for this cluster.
     if mark and mark.stack not in (ours.stack, *record.former_stacks):
         return f"the stack {mark.stack} has taken it over"
-    return "it is marked never to be pruned" if marks.is_protected(live) else None
+    return "it is marked never to be pruned" if is_protected(live) else None
 
 
 async def plan_deletion(
@@ -97,7 +98,7 @@ async def _request_deletion(remote: Remote, planned: Document) -> Document | Non
 
 
 def _guards(live: Document) -> object:
-    return marks.is_protected(live), marks.mark_of(live)
+    return is_protected(live), marks.mark_of(live)
 
 
 def _waits_for(live: Document) -> str:

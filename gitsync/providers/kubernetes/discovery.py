@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Iterable
 
-from gitsync.model.errors import TemporaryError
+from gitsync.config.load import did_you_mean
+from gitsync.model.errors import TemporaryError, UsageError
 from gitsync.model.resource import Document, Ref
 from gitsync.providers.kubernetes.client import JSON, ApiError, Client
 from gitsync.providers.kubernetes.kinds import Kind
@@ -39,6 +40,25 @@ class Discovery:
 
     def preferred(self, group: str, name: str) -> Kind | None:
         return next(iter(self._served(group, name).values()), None)
+
+    def called(self, word: str) -> Kind:
+        """The kind that a person means by `deployment`, `deployments` or `Deployment.apps`."""
+        preferred = (next(iter(versions.values())) for versions in self._versions.values())
+        listable = [kind for kind in preferred if "list" in kind.verbs]
+        name, dot, group = word.lower().partition(".")
+        fitting = [
+            kind
+            for kind in listable
+            if name in (kind.name.lower(), kind.plural) and (group == kind.group or not dot)
+        ]
+        if not fitting:
+            remedy = did_you_mean(word, {kind.name for kind in listable})
+            raise UsageError(f"the cluster has no kind {word}", remedy=remedy)
+        fitting = [kind for kind in fitting if not kind.group] or fitting
+        if len(fitting) > 1:
+            remedy = f"Write {' or '.join(sorted(kind.group_kind for kind in fitting))}."
+            raise UsageError(f"the cluster has several kinds called {word}", remedy=remedy)
+        return fitting[0]
 
     def stored_kinds(self) -> list[Kind]:
         """One version of every kind whose objects can be listed and deleted."""

@@ -9,11 +9,11 @@ from typing import Any
 
 import structlog
 
-from gitsync.config.load import did_you_mean
-from gitsync.model.errors import GitsyncError, UsageError
+from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldPath, format_path, value_at
 from gitsync.model.resource import Document, Origin, Ref, Resource
 from gitsync.model.secrets import RECOGNISABLE
+from gitsync.model.trees import leaves
 from gitsync.providers.kubernetes import fieldsets, kinds, marks
 from gitsync.providers.kubernetes.client import ApiError
 from gitsync.providers.kubernetes.cluster import Cluster
@@ -36,7 +36,6 @@ _CONTROLLERS = {
     *("cainjector", "cert-manager-cainjector"),
 }
 _MADE_SECRETS = {"helm.sh/release.v1", "kubernetes.io/service-account-token"}
-_HOOKS = {"helm.sh/hook", "argocd.argoproj.io/hook", "gitsync/hook"}
 _NOT_DECLARED: tuple[FieldPath, ...] = (
     ("metadata", "finalizers"),
     ("spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"),
@@ -81,13 +80,13 @@ class Importing:
         found: dict[Ref, Document] = {}
         unread = list(self._cluster.discovery.unavailable)
         for kind in self._cluster.discovery.stored_kinds():
-            if kind.namespaced and _qualified(kind) not in _ONLY_IF_NAMED:
+            if kind.namespaced and kind.group_kind not in _ONLY_IF_NAMED:
                 try:
                     listed = await self._listed(kind)
                 except ApiError as error:
                     if error.status not in (403, 404, 405):
                         raise
-                    unread.append(_qualified(kind))
+                    unread.append(kind.group_kind)
                     continue
                 found |= {ref: one for ref, one in listed.items() if not _why_not(ref, one)}
         if unread:
@@ -96,7 +95,7 @@ class Importing:
 
     async def _selected(self, selector: str) -> dict[Ref, Document]:
         word, _, name = selector.partition("/")
-        kind = self._kind_called(word)
+        kind = self._cluster.discovery.called(word)
         if not name:
             listed = await self._listed(kind)
             return {ref: one for ref, one in listed.items() if not _why_not(ref, one)}
@@ -108,23 +107,6 @@ class Importing:
         if reason := _why_not(ref, live):
             raise GitsyncError(f"{ref} is not for git to declare: {reason}")
         return {ref: live}
-
-    def _kind_called(self, word: str) -> Kind:
-        stored = self._cluster.discovery.stored_kinds()
-        fitting = [
-            kind
-            for kind in stored
-            for name in (kind.name.lower(), kind.plural)
-            if word.lower() in (name, f"{name}.{kind.group}")
-        ]
-        if not fitting:
-            remedy = did_you_mean(word, {kind.name.lower() for kind in stored})
-            raise UsageError(f"the cluster has no kind {word}", remedy=remedy)
-        fitting = list(dict.fromkeys([kind for kind in fitting if not kind.group] or fitting))
-        if len(fitting) > 1:
-            remedy = f"Write {' or '.join(map(_qualified, fitting))}."
-            raise UsageError(f"the cluster has several kinds called {word}", remedy=remedy)
-        return fitting[0]
 
     async def _listed(self, kind: Kind) -> dict[Ref, Document]:
         path = kind.path(self._namespace if kind.namespaced else None)
@@ -145,16 +127,12 @@ class Importing:
             return []
 
 
-def _qualified(kind: Kind) -> str:
-    return f"{kind.name}.{kind.group}".strip(".")
-
-
 def _why_not(ref: Ref, live: Document) -> str | None:
     if owners := live["metadata"].get("ownerReferences"):
         return f"it is a part of {owners[0].get('kind')}/{owners[0].get('name')}"
     if is_terminating(live):
         return "it is being deleted"
-    if _HOOKS & marks.annotations(live).keys():
+    if marks.HOOKS & marks.annotations(live).keys():
         return "it is a hook, which a sync would run again"
     if ref.kind == kinds.SECRET and live.get("type") in _MADE_SECRETS:
         return "a program keeps it"
@@ -205,8 +183,6 @@ def _secret_paths(ref: Ref, body: Document, texts: set[str]) -> list[FieldPath]:
 
 
 def _holding(value: Any, texts: set[str], path: FieldPath) -> Iterator[FieldPath]:
-    if isinstance(value, str) and any(text in value for text in texts):
-        yield path
-    elif isinstance(value, dict | list):
-        for step, below in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _holding(below, texts, (*path, step))
+    for at, leaf in leaves(value, path):
+        if isinstance(leaf, str) and any(text in leaf for text in texts):
+            yield at

@@ -30,6 +30,14 @@ class Kind:
         return self.api_version.rpartition("/")[0]
 
     @property
+    def group_kind(self) -> str:
+        return f"{self.name}.{self.group}".strip(".")
+
+    @property
+    def group_plural(self) -> str:
+        return f"{self.plural}.{self.group}".strip(".")
+
+    @property
     def definition_key(self) -> Key:
         """The key of the CRD that defines it, if one does."""
         return f"{CRD}/{self.plural}.{self.group}"

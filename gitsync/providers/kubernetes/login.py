@@ -111,7 +111,8 @@ def _server(cluster: Entry) -> str:
     server = server if "://" in server else f"https://{server}"
     with contextlib.suppress(ValueError):
         url = urlsplit(server)
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and not url.username:
+        is_plain = url.hostname and url.port != 0 and "@" not in url.netloc
+        if url.scheme in ("http", "https") and is_plain:
             return server
     cause = "the cluster's `server` is not a URL like https://host:6443"
     raise GitsyncError(cause, where=cluster.file, remedy=_CORRECT_IT)
@@ -146,8 +147,10 @@ def _authorization(user: Entry, token: str) -> list[tuple[str, str]]:
 def _impersonation(user: Entry, impersonate: str | None) -> list[tuple[str, str]]:
     if impersonate:
         return [("Impersonate-User", impersonate)]
+    if not isinstance(groups := user.values.get("as-groups") or [], list):
+        raise GitsyncError("`as-groups` is not a list", where=user.file, remedy=_CORRECT_IT)
     headers = [("Impersonate-User", user.text("as")), ("Impersonate-Uid", user.text("as-uid"))]
-    headers += [("Impersonate-Group", str(group)) for group in user.values.get("as-groups") or ()]
+    headers += [("Impersonate-Group", str(group)) for group in groups]
     return [(name, value) for name, value in headers if value]
 
 

@@ -7,8 +7,9 @@ previous tool declared, is first moved into gitsync's own entry of `managedField
 from dataclasses import dataclass
 
 from gitsync.model.fields import FieldPath
+from gitsync.model.protection import PROTECTIONS
 from gitsync.model.resource import Document
-from gitsync.providers.kubernetes import fieldsets, marks
+from gitsync.providers.kubernetes import fieldsets
 from gitsync.providers.kubernetes.fieldsets import FieldSet
 
 MANAGER = "gitsync"
@@ -22,9 +23,7 @@ _PREDECESSORS = {
     "helm-controller",
     "kustomize-controller",
 }
-_PROTECTIONS: FieldSet = {
-    f"f:{key}": {} for key in (marks.PRUNE, marks.ARGO_OPTIONS, marks.FLUX_PRUNE, marks.HELM_POLICY)
-}
+_PROTECTIONS: FieldSet = {f"f:{key}": {} for key in PROTECTIONS}
 _RESTART: FieldSet = {"f:annotations": {"f:kubectl.kubernetes.io/restartedAt": {}}}
 # Removing these would restart Pods, or undo someone's guard against a deletion.
 _NEVER_TAKEN: FieldSet = {

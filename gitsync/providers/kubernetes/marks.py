@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from gitsync.model.fields import FieldPath, parse_paths
+from gitsync.model.protection import ARGO_OPTIONS
 from gitsync.model.resource import Document
 
 STORE_LABEL = "gitsync/store"
@@ -12,12 +13,9 @@ STACK_ANNOTATION = "gitsync/stack"
 RUN_ANNOTATION = "gitsync/run"
 
 IGNORE = "gitsync/ignore"
-PRUNE = "gitsync/prune"
 REPLACE = "gitsync/replace"
-ARGO_OPTIONS = "argocd.argoproj.io/sync-options"
-FLUX_PRUNE = "kustomize.toolkit.fluxcd.io/prune"
 FLUX_FORCE = "kustomize.toolkit.fluxcd.io/force"
-HELM_POLICY = "helm.sh/resource-policy"
+HOOKS = {"gitsync/hook", "argocd.argoproj.io/hook", "helm.sh/hook"}
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 _FLUX_OWNERS = ("kustomize.toolkit.fluxcd.io", "helm.toolkit.fluxcd.io")
@@ -82,15 +80,6 @@ def tracking_paths(document: Document) -> list[FieldPath]:
 def ignored_paths(document: Document) -> list[FieldPath]:
     paths = parse_paths(annotations(document).get(IGNORE, ""))
     return [("data", *path[1:]) if path[0] == "stringData" else path for path in paths]
-
-
-def is_protected(live: Document) -> bool:
-    return (
-        _setting(live, PRUNE) == "false"
-        or _setting(live, FLUX_PRUNE) == "disabled"
-        or _setting(live, HELM_POLICY) == "keep"
-        or bool({"prune=false", "delete=false"} & _argo_options(live))
-    )
 
 
 def may_replace(document: Document) -> bool:

@@ -11,6 +11,7 @@ from gitsync.model import secrets
 from gitsync.model.fields import FieldPath, Where, format_path, parse_path, position_in, value_at
 from gitsync.model.resource import Document, Ref, Resource
 from gitsync.model.secrets import MASK
+from gitsync.model.trees import scalars
 from gitsync.providers.kubernetes.kinds import SECRET, group_kind
 
 # Tools keep a copy of what they applied in an annotation.
@@ -38,7 +39,7 @@ class Redactor:
         """Mask this form's secret values wherever they turn up."""
         if not self._paths:
             return
-        found = {text for path in self._paths for text in _texts(value_at(document, path))}
+        found = {str(one) for path in self._paths for one in scalars(value_at(document, path))}
         if self._is_secret:
             found |= set(_decoded(document.get("data")))
         for text in found:
@@ -100,15 +101,7 @@ def _by_name(value: Any, path: FieldPath) -> FieldPath:
     return spelled
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from _texts(child)
-    elif value is not None:
-        yield str(value)
-
-
 def _decoded(data: Any) -> Iterator[str]:
-    for text in _texts(data):
+    for text in map(str, scalars(data)):
         with contextlib.suppress(ValueError):
             yield base64.b64decode(text).decode(errors="replace")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gitsync.model.change import Casualty
+from gitsync.model.protection import is_protected
 from gitsync.model.resource import Document, Ref
 from gitsync.providers.kubernetes import kinds, marks
 from gitsync.providers.kubernetes.client import ApiError, Query
@@ -47,7 +48,7 @@ async def toll_of(cluster: Cluster, ref: Ref, live: Document) -> Toll:
     else:
         found, unlisted = [], [ref.name]
     takes = [
-        Casualty(kinds.key_of(other), other, marks.is_protected(metadata))
+        Casualty(kinds.key_of(other), other, is_protected(metadata))
         for other, metadata in found
         if _is_worth_naming(other, metadata)
     ]
@@ -61,7 +62,7 @@ async def marked_with(cluster: Cluster, mark: marks.Mark, near: set[str]) -> lis
     found: list[tuple[Ref, Document]] = []
     if cluster.settings.namespaces is None:
         found, unlisted = await _search(cluster, [(kind, None) for kind in stored], selector)
-        stored = [kind for kind in stored if f"{kind.plural}.{kind.group}".strip(".") in unlisted]
+        stored = [kind for kind in stored if kind.group_plural in unlisted]
     namespaces = cluster.settings.namespaces or sorted(near)
     places = [(kind, namespace) for kind in stored if kind.namespaced for namespace in namespaces]
     found += (await _search(cluster, places, selector))[0]
@@ -78,11 +79,11 @@ async def _search(
         try:
             listed = await cluster.client.list_metadata(kind.path(namespace), query)
         except ApiError:
-            unlisted.append(f"{kind.plural}.{kind.group}".strip("."))
+            unlisted.append(kind.group_plural)
         else:
             found.extend((kind.ref(metadata), metadata) for metadata in listed)
 
-    places = [(k, n) for k, n in places if f"{k.name}.{k.group}".strip(".") not in _FLEETING]
+    places = [place for place in places if place[0].group_kind not in _FLEETING]
     for start in range(0, len(places), _AT_ONCE):
         await asyncio.gather(*(search(*place) for place in places[start : start + _AT_ONCE]))
     return found, unlisted
@@ -95,7 +96,7 @@ def _is_worth_naming(ref: Ref, live: Document) -> bool:
     owners = live["metadata"].get("ownerReferences") or ()
     if any(owner.get("controller") for owner in owners):
         # Children often inherit their owner's annotations, so only data is worth protecting.
-        return kinds.holds_data(ref, live) and marks.is_protected(live)
+        return kinds.holds_data(ref, live) and is_protected(live)
     kind = kinds.group_kind(ref)
     auto_made = kind in _AUTO_MADE_KINDS or (kind, ref.name) in _AUTO_MADE
-    return not auto_made or marks.is_protected(live)
+    return not auto_made or is_protected(live)

@@ -1,6 +1,7 @@
 """Types with no native adapter, against the strict fake."""
 
 import pytest
+from structlog.testing import capture_logs
 
 from gitsync.engine.queue import Trigger
 from tests.providers.aws.cloud import actions, queue, resource, tags, value_of
@@ -109,3 +110,12 @@ async def test_a_lost_create_that_may_not_be_read_is_not_taken_for_absent(cloud,
     aws.refused = set()
     await cloud.declare_and_approve(queue(DelaySeconds=1))
     assert aws.control.objects == {}
+
+
+async def test_a_search_by_tag_says_which_objects_it_may_not_read(cloud, aws):
+    aws.control.objects["AWS::EC2::RouteTable", "rtb-1"] = {"RouteTableId": "rtb-1"}
+    aws.refused = {"GetResource"}
+    cloud.commit(route_table())
+    with capture_logs() as logs:
+        assert actions((await cloud.plan())["a"]) == [("create", "routes")]
+    assert "rtb-1" in [entry.get("id") for entry in logs]

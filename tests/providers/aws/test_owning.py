@@ -147,8 +147,11 @@ async def test_a_renamed_vpc_is_held_until_its_id_is_declared(cloud, aws):
     assert aws.writes[2:] == ["CreateTags"]
 
 
-async def test_what_is_protected_from_pruning_is_not_replaced_unasked(cloud):
-    protected = {"metadata": {"name": "main", "annotations": {"gitsync/prune": "false"}}}
+@pytest.mark.parametrize(
+    "mark", [{"gitsync/prune": "false"}, {"argocd.argoproj.io/sync-options": "Delete=false"}]
+)
+async def test_what_is_protected_from_pruning_is_not_replaced_unasked(cloud, mark):
+    protected = {"metadata": {"name": "main", "annotations": mark}}
     await cloud.declare(vpc() | protected)
     refused = await cloud.declare(vpc("10.1.0.0/16") | protected, state="failed")
     assert "only be set at creation" in refused.message

@@ -140,6 +140,9 @@ async def test_a_proxy_carries_the_requests(connect, configure, cluster):
         (TOKEN, {"tls-server-name": "other.test"}, "not trusted"),
         (TOKEN, {"server": f"https://127.0.0.1:{free_port()}"}, "cannot reach.*cluster is up"),
         (TOKEN, {"server": ""}, "not a URL"),
+        (TOKEN, {"server": f"https://:wrong-token@127.0.0.1:{free_port()}"}, "not a URL"),
+        (TOKEN, {"proxy-url": "http://me:wrong-token@127.0.0.1:99999"}, "cannot reach"),
+        (TOKEN | {"as": "someone", "as-groups": 5}, {}, "`as-groups` is not a list"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
