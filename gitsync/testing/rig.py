@@ -13,22 +13,11 @@ from typing import Any
 from gitsync.testing.child import Moment, run_command
 
 _SECONDS = 600
-_SLOW_IMPORTS = (
-    "gitsync.agent",
-    "gitsync.cli.commands",
-    "gitsync.cli.client",
-    "alembic.command",
-    "boto3",
-)  # If there.
-_GIT = (
-    "git",
-    "-c",
-    "user.name=test",
-    "-c",
-    "user.email=test@example.com",
-    "-c",
-    "commit.gpgsign=0",
+_SLOW_IMPORTS = (  # One that is missing is passed over.
+    *("gitsync.agent", "gitsync.cli.commands", "gitsync.cli.client", "gitsync.server.app"),
+    *("gitsync.system.logs", "alembic.command", "boto3", "httpcore", "anyio._backends._asyncio"),
 )
+_GIT = "git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=0"
 
 
 class Rig:
@@ -64,7 +53,8 @@ class Rig:
         return json.loads(output)["stacks"][0] if '"stacks"' in output else None
 
     def _git(self, *argv: str) -> None:
-        subprocess.run([*_GIT, *argv], cwd=self._repository, check=True, capture_output=True)
+        command = [*_GIT.split(), *argv]
+        subprocess.run(command, cwd=self._repository, check=True, capture_output=True)
 
 
 def run_forked(
