@@ -19,8 +19,11 @@ from gitsync.config.secret_files import secrets_and_paths
 from gitsync.config.values import Secret
 from gitsync.model.documents import parse
 from gitsync.model.errors import GitsyncError, UsageError
+from gitsync.model.fields import format_path
 from gitsync.model.masking import remember_secrets
+from gitsync.model.opentofu import CREDENTIAL
 from gitsync.model.resource import Document, Origin, Resource
+from gitsync.model.trees import leaves
 from gitsync.model.writing import to_yaml
 from gitsync.providers.kubernetes.seeding import seed
 from gitsync.providers.kubernetes.settings import KubernetesSettings
@@ -31,6 +34,7 @@ from gitsync.system.programs import run_program
 NAME = "gitsync"  # Of the stack, the release and the objects.
 _CHART = Path(gitsync.__file__).with_name("chart")
 _VALUES = "installed.yaml"
+_INSTEAD = "It would be committed. Write it as {env: NAME} or {file: NAME}."
 _OF_THIS_MACHINE = ("listen", "state")
 
 
@@ -83,6 +87,7 @@ class _Bootstrap:
         data: Document = copy.deepcopy(parse(path.read_bytes(), str(path), settings=True)[0].value)
         if NAME in config.stacks:
             raise UsageError(f"a stack is called {NAME} already", where=path, remedy="Rename it.")
+        _refuse_credentials_for_opentofu(data, path)
         for key in _OF_THIS_MACHINE:
             data.pop(key, None)
         for key in ("kubeconfig", "context"):
@@ -104,8 +109,7 @@ class _Bootstrap:
         files: dict[str, bytes] = {}
         for found in secrets_and_paths([ours, *targets]):
             if isinstance(found, Secret) and found.text:
-                remedy = "It would be committed. Write it as {env: NAME} or {file: NAME}."
-                raise UsageError("a secret is written out", where=self.loaded.path, remedy=remedy)
+                raise UsageError("a secret is written out", where=self.loaded.path, remedy=_INSTEAD)
             if isinstance(found, Secret) and found.env:
                 env[found.env] = found.reveal().encode()
             file = found.file if isinstance(found, Secret) else found
@@ -178,6 +182,17 @@ class _Bootstrap:
             return tip.revision
         await branches.push(branch, commit, replacing=tip.revision)
         return commit
+
+
+def _refuse_credentials_for_opentofu(config: Document, file: Path) -> None:
+    """These keys take plain text, and only a value's name says that it is a secret."""
+    remedies = {"env": _INSTEAD, "backend_config": "It would be committed. Use the target's `env`."}
+    for path, value in leaves(config):
+        *_, section, name = "", *path
+        is_text = isinstance(value, str) and "${gitsync:" not in value
+        if section in remedies and is_text and CREDENTIAL.search(str(name)):
+            cause = f"a secret is written out in {format_path(path)}"
+            raise UsageError(cause, where=file, remedy=remedies[str(section)])
 
 
 def _the_one(what: str, given: str | None, choices: list[str]) -> str:
