@@ -7,10 +7,10 @@ from pathlib import Path
 from gitsync.agent import opened
 from gitsync.cli.output.data import print_json
 from gitsync.cli.process import run_until_signal
-from gitsync.config.load import did_you_mean, load_config
+from gitsync.config.load import load_config
 from gitsync.model.errors import UsageError
 from gitsync.model.provider import Context
-from gitsync.model.wording import printable
+from gitsync.model.wording import did_you_mean, printable
 from gitsync.providers.files.backups import list_backups, read_backup
 
 

@@ -1,8 +1,6 @@
 """Reads gitsync.yaml, and turns each fault into a message with its line."""
 
-import difflib
 import re
-import typing
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -11,22 +9,16 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from gitsync.config.faults import faults_of, line_at
 from gitsync.config.schema import Config, StackSettings
 from gitsync.model.documents import Steps, parse
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.fields import format_path
+from gitsync.model.wording import did_you_mean
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _REF_KEYS = {"branch", "tag", "semver"}
-_EXPECTED = {
-    "string_type": "must be text. Put it in quotes",
-    "model_type": "must be a mapping of keys to values",
-    "dict_type": "must be a mapping of keys to values",
-    "list_type": "must be a list",
-    "bool_parsing": "must be true or false",
-    "bool_type": "must be true or false",
-}
 
 
 @dataclass(frozen=True)
@@ -43,13 +35,6 @@ class Loaded:
     config: Config
     targets: dict[str, TargetType]
     path: Path
-
-
-def did_you_mean(word: str, valid: Iterable[str]) -> str:
-    choices = sorted(valid)
-    if near := difflib.get_close_matches(word.lower(), choices, n=1):
-        return f"Did you mean {near[0]!r}?"
-    return f"Valid here: {', '.join(choices[:30]) or 'none'}."
 
 
 def load_config(path: Path) -> Loaded:
@@ -99,39 +84,15 @@ class _ConfigFile:
         try:
             return model.model_validate(data, context=context)
         except ValidationError as error:
-            # A misspelt key explains a missing one, so it goes first.
-            faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-            messages = [str(self._explain(model, dict(fault), at)) for fault in faults[:10]]
+            messages = (
+                str(self.error(at + f.steps, f.cause, f.remedy)) for f in faults_of(model, error)
+            )
             raise UsageError("\n".join(messages)) from None
 
     def error(self, at: Steps, cause: str, remedy: str = "") -> UsageError:
-        known = (at[:end] for end in range(len(at), 0, -1) if at[:end] in self._lines)
-        line = self._lines.get(next(known, ()), 1)
+        line = line_at(self._lines, at, 1)
         subject = f"{format_path(at)}: " if at else ""
         return UsageError(subject + cause, where=f"{self._path}:{line}", remedy=remedy)
-
-    def _explain(self, model: type[BaseModel], fault: dict[str, Any], at: Steps) -> UsageError:
-        steps = tuple(step for step in fault["loc"] if step != "[key]")
-        if fault["type"] == "extra_forbidden":
-            remedy = did_you_mean(str(steps[-1]), _keys_at(model, steps[:-1]))
-            return self.error(at + steps, "unknown key", remedy)
-        if fault["type"] == "missing":
-            return self.error(at + steps, "this key is required", "Add it.")
-        cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
-        return self.error(at + steps, _EXPECTED.get(fault["type"], cause))
-
-
-def _keys_at(model: type[BaseModel], steps: Steps) -> list[str]:
-    for step in steps:
-        if field := model.model_fields.get(str(step)):
-            model = _model_within(field.annotation) or model
-    return [field.alias or name for name, field in model.model_fields.items()]
-
-
-def _model_within(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(_model_within, typing.get_args(annotation))), None)
 
 
 def _target(file: _ConfigFile, config: Config, name: str) -> TargetType:

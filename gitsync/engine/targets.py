@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
 
-from gitsync.config.load import did_you_mean
 from gitsync.model.checks import HealthRule
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Provider
 from gitsync.model.resource import Ref
+from gitsync.model.wording import did_you_mean
 
 _GLANCE_SECONDS = 5
 

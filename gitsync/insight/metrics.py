@@ -20,10 +20,10 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from gitsync.engine.asking.roster import Roster
 from gitsync.engine.board import Passed
 from gitsync.engine.engine import Engine
 from gitsync.engine.queue import Trigger
-from gitsync.engine.roster import Roster
 from gitsync.model.change import Cause
 from gitsync.model.errors import GitsyncError
 from gitsync.model.plan import Ruling

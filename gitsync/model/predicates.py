@@ -29,7 +29,10 @@ def predicate(*variables: str) -> AfterValidator:
     """For a field whose text must compile, and be able to give true or false."""
 
     def checked(expression: str) -> str:
-        gives = compiled(expression, variables).return_type().name()
+        try:
+            gives = compiled(expression, variables).return_type().name()
+        except RuntimeError:  # The library cannot name some types, such as that of {1.5: 1}.
+            gives = "something else"
         if gives not in ("BOOL", "DYN"):
             raise ValueError(f"it must be true or false, and gives {gives.lower()}")
         return expression

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Iterable
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _DIFFED_LINES = 5000  # Past this, a line-by-line comparison would take too long.
@@ -9,6 +10,13 @@ _DIFFED_LINES = 5000  # Past this, a line-by-line comparison would take too long
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def did_you_mean(word: str, valid: Iterable[str]) -> str:
+    choices = sorted(valid)
+    if near := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f"Did you mean {near[0]!r}?"
+    return f"Valid here: {', '.join(choices[:30]) or 'none'}."
 
 
 def printable(text: str) -> str:

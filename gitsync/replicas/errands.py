@@ -7,7 +7,7 @@ from itertools import groupby
 
 from pydantic import BaseModel
 
-from gitsync.engine.attendance import Attendance
+from gitsync.engine.asking.attendance import Attendance
 from gitsync.engine.engine import Engine
 from gitsync.engine.queue import Cue, Trigger
 from gitsync.model.errors import GitsyncError, TemporaryError

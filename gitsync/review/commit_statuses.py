@@ -6,8 +6,8 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from gitsync.config.schema import GitRef
+from gitsync.engine.asking.roster import Roster
 from gitsync.engine.reading.catalog import Wanted
-from gitsync.engine.roster import Roster
 from gitsync.model.errors import GitsyncError
 from gitsync.model.forge import Status, StatusState, Subject
 from gitsync.model.provider import Health

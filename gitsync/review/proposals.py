@@ -7,8 +7,8 @@ from collections.abc import Callable
 import structlog
 from pydantic import BaseModel
 
+from gitsync.engine.asking.roster import Roster
 from gitsync.engine.reading.catalog import Wanted
-from gitsync.engine.roster import Roster
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.plan import some_of
 from gitsync.model.provider import Access

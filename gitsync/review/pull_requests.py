@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from gitsync.engine.asking.roster import Roster
 from gitsync.engine.queue import Cue, Trigger
-from gitsync.engine.roster import Roster
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.forge import PullRequest, Status, Subject
 from gitsync.model.provider import Access

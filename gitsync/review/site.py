@@ -5,7 +5,7 @@ from urllib.parse import quote, urlencode
 
 import structlog
 
-from gitsync.engine.commands import Caller, Commands
+from gitsync.engine.asking.commands import Caller, Commands
 from gitsync.engine.engine import Engine
 from gitsync.engine.reading.catalog import Wanted
 from gitsync.model.errors import GitsyncError, TemporaryError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from gitsync.engine.commands import Caller
+from gitsync.engine.asking.commands import Caller
 from gitsync.engine.engine import Engine
 from gitsync.engine.planning.planner import Request, Schedule
 from gitsync.engine.reading.catalog import View

@@ -12,7 +12,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from gitsync.config.schema import TokenSettings
 from gitsync.config.web import GroupSettings, OidcSettings
-from gitsync.engine.commands import Caller, Commands
+from gitsync.engine.asking.commands import Caller, Commands
 from gitsync.engine.reading.catalog import matches
 from gitsync.model.errors import GitsyncError
 from gitsync.store.sessions import Session, Sessions

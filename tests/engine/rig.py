@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from gitsync.agent import opened
 from gitsync.config.load import load_config
-from gitsync.engine.commands import Caller, Commands, Elsewhere
-from gitsync.engine.roster import Roster
+from gitsync.engine.asking.commands import Caller, Commands, Elsewhere
+from gitsync.engine.asking.roster import Roster
 from gitsync.model.provider import Access
 from tests.engine.world import World
 from tests.support.processes import eventually

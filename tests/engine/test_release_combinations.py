@@ -6,7 +6,7 @@ import re
 import pytest
 import time_machine
 
-from gitsync.engine.commands import Caller, Commands, Elsewhere
+from gitsync.engine.asking.commands import Caller, Commands, Elsewhere
 from gitsync.model.provider import Access
 from gitsync.review.comment import Layout, write_comment
 from gitsync.review.report import report_of

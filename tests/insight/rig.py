@@ -10,7 +10,7 @@ import httpx
 
 from gitsync.agent import opened
 from gitsync.config.load import load_config
-from gitsync.engine.commands import Caller, Commands
+from gitsync.engine.asking.commands import Caller, Commands
 from gitsync.server.serving import serving
 from tests.engine.rig import Rig
 from tests.support.processes import eventually

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gitsync.engine.commands import Elsewhere
+from gitsync.engine.asking.commands import Elsewhere
 from gitsync.model.checks import CheckReport
 from gitsync.model.provider import Access
 from gitsync.rules.checks.check import Spec

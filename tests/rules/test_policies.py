@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from gitsync.engine.commands import Caller, Elsewhere
+from gitsync.engine.asking.commands import Caller, Elsewhere
 from gitsync.model.predicates import Facts
 from gitsync.model.provider import Access
 from gitsync.rules.rulebook import Rulebook
@@ -248,6 +248,7 @@ HEAD = "\ufeffapiVersion: gitsync/v1\r\nkind: Policy\r\nmetadata: {name: p}\r\ns
             ":5: Policy/p: spec.requires: unknown key. Did",
         ),
         ({"policies/p.yaml": HEAD + "  require: '1 + 1'"}, "must be true or false, and gives int"),
+        ({"policies/p.yaml": HEAD + "  require: '{1.5: 1}'"}, "must be true or false"),
         ({"policies/p.yaml": HEAD.replace("Policy", "Polcy")}, "p.yaml:1: Polcy/p is not a Policy"),
         (policy(SMALL) | {"policies/t.yaml": policy("true")["policies/small.yaml"]}, "twice"),
         ({}, "policies: the repository has no such folder"),

@@ -9,7 +9,7 @@ from fastapi.routing import iter_route_contexts
 
 from gitsync.agent import opened
 from gitsync.config.load import load_config
-from gitsync.engine.commands import Caller, Commands
+from gitsync.engine.asking.commands import Caller, Commands
 from gitsync.server.serving import serving
 from tests.support.processes import eventually, free_port
 from tests.support.project import file_manifest

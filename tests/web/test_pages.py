@@ -9,7 +9,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gitsync.engine.graph import Link, ResourceNode, StackNode, _cycles
+from gitsync.engine.asking.graph import Link, ResourceNode, StackNode, _cycles
 from gitsync.model.provider import Health
 from gitsync.model.status import StackStatus
 from gitsync.server.pages import overview, picture, stack, words

@@ -13,7 +13,7 @@ from typing import Any
 import gitsync
 from gitsync.cli.output.data import Json
 from gitsync.cli.process import run_until_signal
-from gitsync.config.load import Loaded, did_you_mean, load_config
+from gitsync.config.load import Loaded, load_config
 from gitsync.config.schema import GitRef
 from gitsync.config.secret_files import secrets_and_paths
 from gitsync.config.values import Secret
@@ -24,6 +24,7 @@ from gitsync.model.masking import remember_secrets
 from gitsync.model.opentofu import CREDENTIAL
 from gitsync.model.resource import Document, Origin, Resource
 from gitsync.model.trees import leaves
+from gitsync.model.wording import did_you_mean
 from gitsync.model.writing import to_yaml
 from gitsync.providers.kubernetes.seeding import seed
 from gitsync.providers.kubernetes.settings import KubernetesSettings

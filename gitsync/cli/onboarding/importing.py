@@ -11,12 +11,13 @@ from gitsync.agent import Agent, opened
 from gitsync.cli.onboarding.output_folder import file_stem, write_files
 from gitsync.cli.output.data import print_json
 from gitsync.cli.process import remark, run_until_signal, start_logs
-from gitsync.config.load import did_you_mean, load_config
+from gitsync.config.load import load_config
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.fields import parse_path
 from gitsync.model.provider import Access, Discoverable, Scope
 from gitsync.model.resource import Ref, Resource
 from gitsync.model.secrets import mask_all
+from gitsync.model.wording import did_you_mean
 from gitsync.model.writing import to_yaml
 from gitsync.system.programs import run_program
 

@@ -15,8 +15,8 @@ from gitsync.cli.watch.working_folder import WorkingFolder
 from gitsync.config.load import Loaded, load_config
 from gitsync.config.schema import Config, TokenSettings
 from gitsync.config.values import Secret
-from gitsync.engine.commands import Caller, Commands
-from gitsync.engine.roster import select_repository
+from gitsync.engine.asking.commands import Caller, Commands
+from gitsync.engine.asking.roster import select_repository
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.status import StackStatus
 from gitsync.server.serving import serving

@@ -4,7 +4,6 @@ import time
 from dataclasses import dataclass, replace
 
 from gitsync.config.gates import Promotion
-from gitsync.config.load import did_you_mean
 from gitsync.config.values import format_duration
 from gitsync.engine.gates.statuses import ForgeStatuses, Said
 from gitsync.engine.outcomes import moment
@@ -15,6 +14,7 @@ from gitsync.model.errors import GitsyncError
 from gitsync.model.plan import Ruling, Verdict
 from gitsync.model.provider import Access, Health
 from gitsync.model.state import StackState, Stay
+from gitsync.model.wording import did_you_mean
 
 _ASKED_OF_A_FORGE = 20
 _NEVER = float("inf")

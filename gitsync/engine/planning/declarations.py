@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from gitsync.config.load import did_you_mean
 from gitsync.config.schema import Stack
 from gitsync.engine.planning.annotations import Directives, directives_of
 from gitsync.engine.planning.declared import Declaration, Declared
@@ -16,6 +15,7 @@ from gitsync.model.errors import GitsyncError
 from gitsync.model.plan import Slot, some_of
 from gitsync.model.provider import Access, HasNamespaces, Scope
 from gitsync.model.resource import Rendered, Resource
+from gitsync.model.wording import did_you_mean
 
 _GENERATED_PREFIX_LENGTH = 55  # With the suffix, within the 63 characters of a Job's name.
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-from gitsync.config.load import did_you_mean
 from gitsync.config.schema import Config, Stack
 from gitsync.engine.board import Board
 from gitsync.engine.planning.planner import Planner, Request
@@ -16,6 +15,7 @@ from gitsync.model.references import Outputs
 from gitsync.model.resource import Rendered
 from gitsync.model.state import Owned, StackState
 from gitsync.model.status import State
+from gitsync.model.wording import did_you_mean
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from gitsync.config.load import did_you_mean, with_defaults
+from gitsync.config.load import with_defaults
 from gitsync.config.schema import Config, GitRef, Name, Stack, StackSettings
 from gitsync.engine.reading.catalog import Tip, Wanted, at_tip, is_glob
 from gitsync.engine.reading.renders import Renders
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access
 from gitsync.model.state import StackState
+from gitsync.model.wording import did_you_mean
 
 Spec = dict[str, Any]
 

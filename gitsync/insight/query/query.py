@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mappi
 from dataclasses import dataclass, field
 from typing import Any
 
-from gitsync.config.load import did_you_mean
 from gitsync.engine.board import Passed
 from gitsync.engine.engine import Engine
 from gitsync.insight.query.expression import Expression, Unanswered, in_words, read_by
@@ -19,6 +18,7 @@ from gitsync.model.change import Key
 from gitsync.model.errors import UsageError
 from gitsync.model.matches import Match, Movement, Skipped
 from gitsync.model.secrets import mask
+from gitsync.model.wording import did_you_mean
 from gitsync.store.holdings import Holdings
 
 LOOK_AGAIN_SECONDS = 10.0  # Nothing tells of a live field that changes neither drift nor health.

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
+from gitsync.engine.asking.inventory import Inventory
 from gitsync.engine.engine import Engine
-from gitsync.engine.inventory import Inventory
 from gitsync.model.browsing import Browsable, Sighting
 from gitsync.model.change import Key
 from gitsync.model.errors import GitsyncError, TemporaryError

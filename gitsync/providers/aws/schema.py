@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from gitsync.config.load import did_you_mean
 from gitsync.model.fields import FieldPath, format_path
+from gitsync.model.wording import did_you_mean
 from gitsync.provider import Document, GitsyncError
 from gitsync.providers.aws.policies import canonical_policy, in_order
 

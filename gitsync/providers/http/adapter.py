@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
-from gitsync.config.load import did_you_mean
 from gitsync.model.fields import format_path, parse_path, value_at
+from gitsync.model.wording import did_you_mean
 from gitsync.provider import (
     Adapter,
     Casualty,

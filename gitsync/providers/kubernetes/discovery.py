@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Iterable
 
-from gitsync.config.load import did_you_mean
 from gitsync.model.errors import TemporaryError, UsageError
 from gitsync.model.resource import Document, Ref
+from gitsync.model.wording import did_you_mean
 from gitsync.providers.kubernetes.client import JSON, ApiError, Client
 from gitsync.providers.kubernetes.kinds import Kind
 from gitsync.providers.kubernetes.reading import EVER, SharedRead

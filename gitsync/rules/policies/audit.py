@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
-from gitsync.engine.commands import Caller
+from gitsync.engine.asking.commands import Caller
+from gitsync.engine.asking.roster import Roster, select
 from gitsync.engine.engine import Engine
 from gitsync.engine.planning.declared import Declared
 from gitsync.engine.planning.dependencies import Dependencies
 from gitsync.engine.reading.catalog import View
-from gitsync.engine.roster import Roster, select
 from gitsync.model.checks import HasParts, StackAudit, Violation
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access, Readable

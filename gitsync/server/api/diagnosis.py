@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel
 
+from gitsync.engine.asking.inventory import Inventory, ResourceReport
 from gitsync.engine.engine import Engine
-from gitsync.engine.inventory import Inventory, ResourceReport
 from gitsync.insight.explanation import explain
 from gitsync.model.errors import UsageError
 from gitsync.model.findings import Finding

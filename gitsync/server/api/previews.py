@@ -7,9 +7,9 @@ from typing import Any
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
-from gitsync.engine.commands import Elsewhere
+from gitsync.engine.asking.commands import Elsewhere
+from gitsync.engine.asking.graph import Graph, Graphing
 from gitsync.engine.engine import Engine
-from gitsync.engine.graph import Graph, Graphing
 from gitsync.model.checks import StackAudit
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.masking import masked_body

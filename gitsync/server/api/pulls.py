@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import PlainTextResponse
 
-from gitsync.engine.commands import Caller
+from gitsync.engine.asking.commands import Caller
 from gitsync.server.access import Who
 from gitsync.server.api.shapes import Number
 

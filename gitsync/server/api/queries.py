@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
 
-from gitsync.engine.roster import Roster, select
+from gitsync.engine.asking.roster import Roster, select
 from gitsync.model.errors import UsageError
 from gitsync.model.matches import Matches
 from gitsync.server.access import Known

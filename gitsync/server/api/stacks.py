@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel
 
-from gitsync.engine.commands import Caller, Commands
+from gitsync.engine.asking.commands import Caller, Commands
+from gitsync.engine.asking.roster import Roster, select
 from gitsync.engine.engine import Engine
-from gitsync.engine.roster import Roster, select
 from gitsync.model.secrets import mask
 from gitsync.model.status import Run, StackStatus, State
 from gitsync.server.access import Who

@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field, ValidationError
 
 from gitsync.config.values import Duration
-from gitsync.engine.commands import Commands, Elsewhere
+from gitsync.engine.asking.commands import Commands, Elsewhere
 from gitsync.engine.engine import Engine
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access

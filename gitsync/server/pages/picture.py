@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
-from gitsync.engine.graph import Relation, StackNode
-from gitsync.engine.inventory import ResourceReport
+from gitsync.engine.asking.graph import Relation, StackNode
+from gitsync.engine.asking.inventory import ResourceReport
 from gitsync.model.links import LINK_WORDS
 from gitsync.model.provider import Health
 from gitsync.server.pages.words import stack_url

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from gitsync.engine.commands import Caller
+from gitsync.engine.asking.commands import Caller
+from gitsync.engine.asking.graph import Graphing
+from gitsync.engine.asking.inventory import Inventory
+from gitsync.engine.asking.roster import Roster
 from gitsync.engine.engine import Engine
-from gitsync.engine.graph import Graphing
-from gitsync.engine.inventory import Inventory
-from gitsync.engine.roster import Roster
 from gitsync.insight.explanation import explain
 from gitsync.model.errors import UsageError
 from gitsync.model.provider import Condition, Health

@@ -1,4 +1,4 @@
-"""What people ask of the engine."""
+"""The commands, as the API calls them."""
 
 import asyncio
 import time
@@ -9,7 +9,8 @@ from functools import partial
 import structlog
 
 from gitsync.config.schema import Stack
-from gitsync.engine.attendance import Attendance
+from gitsync.engine.asking.attendance import Attendance
+from gitsync.engine.asking.roster import Roster, dropped_message, select, select_repository
 from gitsync.engine.engine import Engine
 from gitsync.engine.outcomes import FORGOTTEN, status_of
 from gitsync.engine.passes import rollbacks
@@ -18,7 +19,6 @@ from gitsync.engine.planning.dependencies import Dependencies
 from gitsync.engine.planning.previews import Preview
 from gitsync.engine.queue import Cue, Trigger
 from gitsync.engine.reading.catalog import View
-from gitsync.engine.roster import Roster, dropped_message, select, select_repository
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.provider import Access
 from gitsync.model.resource import Rendered

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
-from gitsync.config.load import did_you_mean
 from gitsync.config.schema import Config
 from gitsync.engine.engine import Engine
 from gitsync.engine.reading.catalog import matches, remembered_stack
 from gitsync.model.errors import UsageError
 from gitsync.model.status import StackStatus, State
+from gitsync.model.wording import did_you_mean
 
 
 def select(names: Collection[str], patterns: Sequence[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from gitsync.engine.commands import Commands, Elsewhere
+from gitsync.engine.asking.commands import Commands, Elsewhere
 from gitsync.engine.planning.annotations import directives_of
 from gitsync.engine.reading.catalog import View, Wanted, matches
 from gitsync.model.errors import GitsyncError

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
+from gitsync.engine.asking.roster import Roster
 from gitsync.engine.engine import Engine
 from gitsync.engine.outcomes import IN_SYNC, with_health
 from gitsync.engine.queue import Cue, Trigger
-from gitsync.engine.roster import Roster
 from gitsync.model.change import Change
 from gitsync.model.plan import count_done
 from gitsync.model.provider import Health

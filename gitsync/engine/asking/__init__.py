@@ -1,0 +1,1 @@
+"""What people ask of the engine, and what they are shown in return."""
