@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gitsync.model.errors import TemporaryError
+from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.replicas import heartbeat, replica
 from gitsync.replicas.shares import assignee
 from tests.engine.rig import Rig, acts, thing, things
@@ -95,6 +95,16 @@ async def test_any_replica_takes_any_command(fleet):
     await first.commands.forget([f"apps/{name}"])
     await eventually(lambda: "forgotten" in second.status(name).message, "forgotten")
     assert not await second.owned(name)
+
+
+async def test_a_replica_that_has_not_yet_heard_of_a_pause_steers_by_it(fleet, monkeypatch):
+    first, second = await fleet.pair()
+    monkeypatch.setattr(replica.Replica, "_adopt", lambda *_: None)
+    await first.commands.pause(["apps/s0"], "a test", None)
+    with pytest.raises(GitsyncError, match="is paused"):
+        await second.commands.rollback("apps/s0", fleet.repo.git("rev-parse", "HEAD"))
+    await second.commands.resume(["apps/s0"])
+    assert (await first.engine.store.load("apps/s0")).pause is None
 
 
 async def test_a_command_with_no_agent_of_its_own_asks_the_replicas_or_else_acts(fleet):

@@ -23,7 +23,7 @@ from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.provider import Access
 from gitsync.model.resource import Rendered
 from gitsync.model.snapshot import Snapshot
-from gitsync.model.state import Approval, Pause, Rollback, StackState
+from gitsync.model.state import Approval, Pause, Rollback, StackState, is_in_effect
 from gitsync.model.status import Run, StackStatus, State
 
 log = structlog.get_logger()
@@ -101,8 +101,7 @@ class Commands:
         if name is None:
             raise _not_approvable(statuses[0], digest)
         # It would lie in wait, and meet the same plan on another day.
-        if self._board.is_paused(name):
-            raise GitsyncError(f"{name} is paused", remedy="Resume it, and then approve.")
+        await self._refuse_paused(name, "approve")
         _refuse_observer(self._engine.sources.view.wanted[name].stack)
         with Attendance(self._engine) as attendance:
             await self._audit(name, "approve", f"approved the plan {digest}")
@@ -119,8 +118,8 @@ class Commands:
         courses = [(name, *await self._destination(view, name, to)) for name in names]
         if dry_run:
             return [await self._rollback_plan(view, *course) for course in courses]
-        for name in filter(self._board.is_paused, names):
-            raise GitsyncError(f"{name} is paused", remedy="Resume it, and then roll it back.")
+        for name in names:
+            await self._refuse_paused(name, "roll it back")
         with Attendance(engine) as attendance:
             for name, revision, rendered in courses:
                 state = self._board.states.get(name) or StackState()
@@ -161,11 +160,11 @@ class Commands:
         """After a pause, a rollback goes on: it takes a `resume` of its own."""
         names, board = self._select(self._roster.defined(), patterns), self._board
         for name in names:
-            rollback = board.rollbacks.get(name)
-            if ends_rollback := rollback and not board.is_paused(name):
+            stored = await self._engine.store.load(name)  # The board may lag another replica.
+            if ends_rollback := stored.rollback and not is_in_effect(stored.pause):
                 await self._engine.store.end_rollback(name)
                 board.rollbacks[name] = None
-            if ends_rollback or board.pauses.get(name):
+            if ends_rollback or stored.pause:
                 await self._engine.store.set_pause(name, None)
                 board.pauses[name] = None
                 await self._steered(name, "resume", "resumed")
@@ -223,6 +222,10 @@ class Commands:
             return status
         message = status.message if problem in status.message else f"cannot fetch: {problem}"
         return status.model_copy(update={"state": State.FAILED, "message": message})
+
+    async def _refuse_paused(self, name: str, purpose: str) -> None:
+        if is_in_effect((await self._engine.store.load(name)).pause):
+            raise GitsyncError(f"{name} is paused", remedy=f"Resume it, and then {purpose}.")
 
     async def _break_glass(self, names: Sequence[str], reason: str) -> frozenset[str]:
         view = self._engine.sources.view
