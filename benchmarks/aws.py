@@ -4,7 +4,6 @@ python -m benchmarks.aws [RESOURCES] [PASSES]
 """
 
 import json
-import os
 import statistics
 import sys
 import tempfile
@@ -79,7 +78,6 @@ def next_pass(aws: Aws) -> tuple[float, int]:
 
 
 def main(resources: int = 200, passes: int = 3) -> None:
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     with (
         tempfile.TemporaryDirectory() as name,
         Processes(Path(name)) as started,

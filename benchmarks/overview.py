@@ -17,7 +17,6 @@ from pathlib import Path
 import httpx
 from playwright.sync_api import sync_playwright
 
-import tests.conftest  # noqa: F401  Its PATH, and its distance from the user's own settings.
 from tests.support.processes import Processes
 from tests.support.project import Project
 from tests.support.repository import Repository

@@ -16,7 +16,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import tests.conftest  # noqa: F401  Its distance from the user's own git settings.
 from gitsync.system.logs import configure_logs
 from tests.engine.rig import Rig
 from tests.support.repository import Repository

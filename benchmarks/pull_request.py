@@ -13,7 +13,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import tests.conftest  # noqa: F401  Its PATH, and its distance from the user's own settings.
 from tests.review.team import Team, config_map
 from tests.support.gitea import Gitea
 from tests.support.kubernetes import Cluster

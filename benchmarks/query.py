@@ -16,7 +16,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import tests.conftest  # noqa: F401  Its PATH, and its distance from the user's own settings.
 from tests.support.kubernetes import Cluster
 from tests.support.processes import Processes, until
 from tests.support.project import Project

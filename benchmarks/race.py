@@ -15,7 +15,6 @@ import time
 import traceback
 from pathlib import Path
 
-import tests.conftest  # noqa: F401  Its PATH, and its distance from the user's own settings.
 from benchmarks.racing.parts import PARTS, Scale
 from benchmarks.racing.report import report
 
