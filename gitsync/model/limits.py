@@ -3,6 +3,7 @@
 MIB = 1024 * 1024
 
 MANIFEST_BYTES = 32 * MIB
+NAME_LENGTH = 255  # Of a folder, too: stacks are named after them, and names are indexed.
 NESTING_LEVELS = 200
 ALIAS_NODES = 1_000_000
 RESOURCES_PER_STACK = 50_000

@@ -140,8 +140,12 @@ class _Expansion:
                 for variables in _rounds(template, self._variables | instance):
                     self._count += 1
                     check_count(self._count, resource.origin.file)
-                    for part in resources_in(_filled(template.template, variables), origin):
-                        yield _inheriting(part, resource, instance)
+                    body = _filled(template.template, variables)
+                    for part in resources_in(body, origin):
+                        # Giving it to a List's items would move, and so delete, those that exist.
+                        gives_namespace = resource.ref.namespace and part.body is body
+                        namespace = instance["metadata"]["namespace"] if gives_namespace else None
+                        yield _inheriting(part, resource, namespace)
             except GitsyncError as error:
                 # CEL quotes the values that it fails on.
                 told = "an expression failed" if resource.secret_paths else error.cause
@@ -184,13 +188,12 @@ def _sorted(value: Any) -> Any:
     return [_sorted(item) for item in value] if isinstance(value, list) else value
 
 
-def _inheriting(part: Resource, resource: Resource, instance: Document) -> Resource:
+def _inheriting(part: Resource, resource: Resource, namespace: str | None) -> Resource:
     """What the template itself says wins."""
     metadata = dict(part.metadata)
     marks = {key: text for key, text in resource.annotations.items() if key in _INHERITED}
     if marks := marks | protection_of(resource):
         metadata["annotations"] = marks | part.annotations
-    is_kubernetes = not part.ref.group.endswith(".gitsync")
-    if resource.ref.namespace and is_kubernetes:
-        metadata.setdefault("namespace", instance["metadata"]["namespace"])
+    if namespace and not part.ref.group.endswith(".gitsync"):
+        metadata.setdefault("namespace", namespace)
     return replace(part, body=part.body | {"metadata": metadata})

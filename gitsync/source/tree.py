@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Literal, Protocol
 
+from gitsync.model import limits
 from gitsync.model.documents import too_large
 from gitsync.model.errors import GitsyncError
 from gitsync.model.snapshot import Entry
@@ -54,7 +55,10 @@ class TreeSnapshot:
             raise GitsyncError("no such folder", where=path, remedy="Check the path.")
         self._listed[path] = real_path, node
         names = sorted(node.names())
-        if any(name in ("", ".", "..") or "/" in name for name in names):
+        if any(
+            name in ("", ".", "..") or "/" in name or len(name) > limits.NAME_LENGTH
+            for name in names
+        ):
             raise GitsyncError(
                 "holds a name that no checkout could", where=path, remedy="Run `git fsck`."
             )

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError
 
 
 class Connect(Protocol):
@@ -36,7 +35,7 @@ class GroupCommit:
     def submit(self, work: Callable[[Connection], Any], *, writes: bool) -> asyncio.Future[Any]:
         job = _Job(work, writes, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
-        if self._sender is None or self._sender.done():
+        if self._sender is None or self._sender.done() or self._sender.cancelling():
             self._sender = asyncio.create_task(self._send())
         return job.answer
 
@@ -47,6 +46,10 @@ class GroupCommit:
                 await asyncio.get_running_loop().run_in_executor(self.thread, self._run, jobs)
             except RuntimeError as error:  # The database has been closed.
                 _fail(jobs, error)
+            except asyncio.CancelledError:
+                for job in jobs:
+                    job.answer.cancel()
+                raise
             for job in (job for job in jobs if not job.answer.cancelled()):
                 if job.error:
                     job.answer.set_exception(job.error)
@@ -65,13 +68,10 @@ class GroupCommit:
         try:
             with self._connect(writes=writes) as connection:
                 for job in jobs:
-                    try:
-                        job.result = job.work(connection)
-                    except Exception as error:
-                        culprit = None if isinstance(error, DBAPIError) else job
-                        raise
+                    culprit = job
+                    job.result = job.work(connection)
+                culprit = None  # If the commit itself fails, nobody knows whether it went through.
         except Exception as error:
-            # After the database's own failure, nobody knows whether the commit went through.
             _fail([culprit] if culprit else jobs, error)
         return culprit
 

@@ -64,6 +64,12 @@ async def test_a_document_past_its_grant_fails_and_the_last_one_stands(rig, team
     assert (result["red/web"].state, rig.world.spec("one")) == ("synced", {"n": 2})
 
 
+async def test_a_name_too_long_for_the_store_is_refused(rig, team):
+    [text] = stack("n" * 256).values()
+    result = await rig.apply({"apps/red/long.yaml": text} | placed())
+    assert list(result) == ["red"] and "at most 255" in result["red"].message
+
+
 @pytest.mark.parametrize("namespace", ["blue", None])
 async def test_a_resource_outside_the_granted_namespaces_is_refused(rig, team, namespace):
     status = (await rig.apply(stack() | placed(namespace)))["red/web"]

@@ -154,6 +154,15 @@ async def test_no_form_of_template_sheds_a_protection(render, template):
     assert directives_of(part).protected
 
 
+@pytest.mark.parametrize(
+    ("template", "namespace"),
+    [(PART, "shop"), ({"apiVersion": "v1", "kind": "List", "items": [PART]}, None)],
+)
+async def test_only_a_plain_template_takes_the_instances_namespace(render, template, namespace):
+    [part] = await render(store({}, {"namespace": "shop"}, template))
+    assert part.ref.namespace == namespace
+
+
 @pytest.mark.parametrize("brake", BRAKES)
 async def test_a_brake_on_an_instance_is_not_dropped(refusal, brake):
     told = await refusal(store({}, brake))

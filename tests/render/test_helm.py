@@ -295,6 +295,11 @@ def flux_release(url="x", **changes):
         ("HelmRelease", {"commonMetadata": {"annotations": {"a": 1}}}, "has the wrong type"),
         ("HelmRepository", "text", "has no spec"),
         ("HelmRepository", {"suspend": True}, "would still take new versions"),
+        (
+            "HelmRepository",
+            {"suspend": True, "type": "oci", "url": "oci://127.0.0.1:1"},
+            "chart_hosts",
+        ),
     ],
 )
 async def test_a_flux_release_that_cannot_be_rendered_as_meant_is_refused(

@@ -74,6 +74,16 @@ async def test_lfs_pointers_and_large_files_are_refused(take, monkeypatch):
     assert snapshot.find("") and snapshot.read("small") == b"x"
 
 
+async def test_a_name_too_long_for_a_checkout_is_refused(repo, mirror):
+    repo.commit({"a": "x"})
+    blob = repo.git("rev-parse", "HEAD:a")
+    repo.git("update-index", "--add", "--cacheinfo", "100644", blob, f"apps/{'n' * 256}/a")
+    repo.git("commit", "-m", "A long name")
+    await mirror.fetch()
+    with pytest.raises(GitsyncError, match="no checkout could"):
+        (await mirror.snapshot("HEAD")).children("apps")
+
+
 def test_a_folder_shows_uncommitted_work(repo):
     repo.commit({"deleted": "", "edited": "1", "tracked.log": ""})
     (repo.path / "deleted").unlink()

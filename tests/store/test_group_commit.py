@@ -40,11 +40,40 @@ async def test_one_that_raises_leaves_nothing_and_spoils_no_other(database):
     assert await noted(database) == {"a", "c"}
 
 
-async def test_after_the_database_fails_none_is_told_that_it_was_stored(database):
+async def test_a_statement_that_the_database_refuses_spoils_no_other(database):
     work = [noting("a"), noting("b", lambda c: c.exec_driver_sql("not SQL")), noting("c")]
+    a, b, c = await asyncio.gather(*map(database.run, work), return_exceptions=True)
+    assert (a, type(b), c) == ("a", TemporaryError, "c")
+    assert await noted(database) == {"a", "c"}
+
+
+async def test_after_a_failed_commit_nothing_is_repeated_or_said_to_be_stored(database):
+    def lose_the_answer(_):
+        raise TemporaryError("the connection broke")
+
+    runs = []
+    event.listen(database._backend.engine, "commit", lose_the_answer)
+    work = [noting(name, runs.append) for name in "abc"]
     answers = await asyncio.gather(*map(database.run, work), return_exceptions=True)
     assert [type(one) for one in answers] == [TemporaryError] * 3
-    assert await noted(database) == set()
+    assert len(runs) == 3
+
+
+def test_the_store_answers_while_all_tasks_are_being_cancelled(database):
+    async def tidy_at_the_end():
+        try:
+            await database.run(noting("a"))
+        finally:
+            async with asyncio.timeout(10):
+                answers.append(await database.run(noting("b")))
+
+    async def main():
+        tasks.append(asyncio.create_task(tidy_at_the_end()))
+        await asyncio.sleep(0)
+
+    tasks, answers = [], []
+    asyncio.run(main())
+    assert answers == ["b"]
 
 
 async def test_work_that_is_cancelled_while_it_waits_is_not_done(database):

@@ -3,14 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from gitsync.config.load import with_defaults
 from gitsync.config.schema import Config, GitRef, Name, Stack, StackSettings
 from gitsync.engine.reading.catalog import Tip, Wanted, at_tip, is_glob
 from gitsync.engine.reading.renders import Renders
+from gitsync.model import limits
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access
 from gitsync.model.state import StackState
@@ -26,7 +27,7 @@ OWN_KEYS = frozenset(
     | {"flux_helm_releases", "compositions", "opentofu"}
 )
 _SHORTEST_INTERVAL = 10.0
-_NAME: TypeAdapter[str] = TypeAdapter(Name)
+_NAME: TypeAdapter[str] = TypeAdapter(Annotated[Name, Field(max_length=limits.NAME_LENGTH)])
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections import Counter
 from secrets import token_hex
 
 from gitsync.model.change import Action, Change
-from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.errors import GitsyncError, Interrupted, TemporaryError
 from gitsync.model.provider import Journal, Memo
 from gitsync.providers.opentofu.checkout import Checkout
 from gitsync.providers.opentofu.messages import messages_in
@@ -35,7 +35,8 @@ async def apply_module(planned: Planned, checkout: Checkout, journal: Journal) -
     error = checkout.failure("apply", ended)
     if not any(one.get("type") == "apply_start" for one in messages_in(ended.output)):
         raise error
-    with contextlib.suppress(GitsyncError):  # So that the loss of this state would be noticed.
+    # So that the loss of this state would be noticed. Nothing may hide the failure itself.
+    with contextlib.suppress(GitsyncError, Interrupted):
         partial = memo_of(request.module, await checkout.state())
         await journal.intend(
             planned.changes[0], partial | {"run": run, "outputs": before["outputs"]}

@@ -114,7 +114,8 @@ class FluxRelease:
             wanted = Wanted(str(source.get("url")), chart, self._field("chart.spec.version", str))
         else:
             wanted = self._oci_chart(source, name)
-        if source.get("suspend") and not wanted.is_pinned:
+        is_suspended = source.get("suspend") and source.get("type") != "oci"  # As Flux reads it.
+        if is_suspended and not wanted.is_pinned:
             cause = f"its {kind} {name} is suspended, and gitsync would still take new versions"
             raise self._error(cause, "Name one version, or remove `suspend`.")
         return wanted

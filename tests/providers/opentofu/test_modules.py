@@ -182,12 +182,12 @@ def test_a_copied_state_whose_first_apply_fails_still_spares_the_old_copy(tofu):
     assert "nothing is destroyed" in tofu.result.out
 
 
-def start_slow_apply(tofu):
+def start_slow_apply(tofu, then="true"):
     """The agent and the program's process id, once `a` is made and `slow` waits for a file."""
     wait = f"echo $PPID > {tofu.folder}/pid; until [ -e {tofu.folder}/go ]; do sleep 0.05; done"
     slow = f"""resource "terraform_data" "slow" {{
       depends_on = [terraform_data.a]
-      provisioner "local-exec" {{ command = "{wait}" }}
+      provisioner "local-exec" {{ command = "{wait}; {then}" }}
     }}"""
     tofu.commit({MAIN: data("a") + slow})
     agent, pid = tofu.project.start((sys.executable, "-c", IMPATIENT)), tofu.folder / "pid"
@@ -205,6 +205,13 @@ def test_state_is_saved_and_unlocked_when_the_agent_ends_in_an_apply(tofu, endin
     (tofu.folder / "go").touch()
     assert tofu.run("sync")["state"] == "synced"
     assert tofu.ids()["a"] == first
+
+
+def test_a_pause_does_not_hide_the_failure_of_an_apply(tofu):
+    start_slow_apply(tofu, then="exit 7")
+    tofu.project.run("pause", "infra/a", "--reason", "a test")
+    (tofu.folder / "go").touch()
+    until(lambda: "exit status 7" in tofu.project.run("history").out, "history has the failure")
 
 
 def test_a_killed_program_holds_the_stack(tofu):
