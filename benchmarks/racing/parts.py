@@ -67,10 +67,22 @@ def gitsync(scale: Scale, figures: Json) -> None:
 def large(scale: Scale, figures: Json, *, stacks: int, apps: int) -> None:
     workload = Workload(scale.stacks * stacks, apps)
     figures["floor_cold_s"] = _cold_alone(Floor, workload)["cold_s"]
+    before = _small_case(scale)
     with arena_for(workload) as arena:
         agent = Gitsync(arena)
         _race(arena, agent, scale, figures)
         _during_bulk(arena, agent, scale, figures)
+    after = _small_case(scale)
+    for name in ("cold_s", "commit_s", "repair_s"):
+        figures[f"small_{name}"] = (before[name] + after[name]) / 2
+
+
+def _small_case(scale: Scale) -> Json:
+    """To compare a long run with, since a machine's speed drifts."""
+    figures: Json = {}
+    with arena_for(Workload(scale.stacks)) as arena:
+        _race(arena, Gitsync(arena), scale, figures)
+    return figures
 
 
 def history(scale: Scale, figures: Json) -> None:

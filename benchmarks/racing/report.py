@@ -122,7 +122,7 @@ def _sections(figures: Figures) -> Iterator[str]:
         for part, label in _CASES.items()
     )
     yield _table(["", *_OF_CASES.values()], rows)
-    yield "Each ratio is to the small case."
+    yield "Each ratio is to the small case. For times at 10,000 objects, that ran just before and after."
     yield _table(["Measure", "Target", "Result", ""], _growth_targets(figures))
     yield f"In a straight line from these, {_FLEET:,} stacks in one agent would take:"
     yield _table(["Objects a stack", *_EXTENDED.values()], _extended(figures))
@@ -157,7 +157,9 @@ def _race_targets(figures: Figures) -> Iterator[Row]:
 
 def _growth_targets(figures: Figures) -> Iterator[Row]:
     def grown(part: str, name: str) -> float:
-        return figures(part, name) / figures("gitsync", name.removeprefix("bulk_"))
+        plain = name.removeprefix("bulk_")
+        small = figures.parts[part].get(f"small_{plain}", figures("gitsync", plain))
+        return figures(part, name) / small
 
     for part in ("large-stacks", "many-stacks", "history"):
         limits = {"commit_s": 2.0, "repair_s": 2.0}

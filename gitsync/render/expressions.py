@@ -228,6 +228,8 @@ def _rewritten(
     body: Document, fill: Callable[[str, FieldPath], Any], where: object, subject: object
 ) -> Document:
     """The body with `fill` applied to each value that has an expression, sharing all the rest."""
+    if _OPENING not in json.dumps(body):  # Most have none, and the encoder finds that out fastest.
+        return body
 
     def visit(value: Any, path: FieldPath) -> Any:
         if isinstance(value, dict):
@@ -246,6 +248,5 @@ def _rewritten(
             cause = f"{subject}: {format_path(path)}: {said}"
             raise GitsyncError(cause, where=where, remedy=error.remedy) from None
 
-    # Most resources have none, and the encoder finds that out fastest.
-    rewritten: Document = visit(body, ()) if _OPENING in json.dumps(body) else body
+    rewritten: Document = visit(body, ())
     return rewritten

@@ -1,6 +1,7 @@
 """What the steps of one pass share, and what they tell the worker."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from gitsync.engine import outcomes
 from gitsync.engine.applying.brake import Brake
@@ -47,8 +48,10 @@ class Turn:
         self.rollback = stored.rollback
         self.is_paused = is_in_effect(stored.pause)
         self.may_write = not self.is_paused and self.stack.settings.mode == "apply"
+        # No method of this object: a cycle would keep each pass in memory until a collection.
+        on_progress = partial(self.board.progress.__setitem__, self.stack.name)
         self.work = Convergence(
-            self.planner, ledger, cue, stored.approval, memory.brake, self._progress
+            self.planner, ledger, cue, stored.approval, memory.brake, on_progress
         )
         self.is_outage = False
         self.wants_what_failed = False  # Git does, though it was rolled back.
@@ -101,6 +104,3 @@ class Turn:
         self.replanned = self.should_retry = True
         self.is_outage = isinstance(error, TemporaryError)
         self.state.outcome = outcomes.failure(error)
-
-    def _progress(self, text: str) -> None:
-        self.board.progress[self.stack.name] = text
