@@ -122,7 +122,7 @@ def _sections(figures: Figures) -> Iterator[str]:
         for part, label in _CASES.items()
     )
     yield _table(["", *_OF_CASES.values()], rows)
-    yield "Each ratio is to the small case. For times at 10,000 objects, that ran just before and after."
+    yield "Each ratio is to the small case, which was timed again around each 10,000 objects."
     yield _table(["Measure", "Target", "Result", ""], _growth_targets(figures))
     yield f"In a straight line from these, {_FLEET:,} stacks in one agent would take:"
     yield _table(["Objects a stack", *_EXTENDED.values()], _extended(figures))
