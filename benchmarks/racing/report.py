@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from statistics import median
 
 from benchmarks.racing.chart import chart
 from benchmarks.racing.workload import COLLECTIONS, Json
@@ -74,6 +75,11 @@ class Figures:
             part, name = part.replace("floor", "gitsync"), f"floor_{name}"
         return self.parts[part].get(name, math.nan)
 
+    def over_floor(self, part: str) -> float:
+        """The median of the pairs, since the machine's speed differs from one pair to the next."""
+        runs = (self.parts[part].get(name, ()) for name in ("cold_each_s", "floor_cold_each_s"))
+        return median([ours / floor for ours, floor in zip(*runs, strict=True)] or [math.nan])
+
     def of_argocd(self, ending: str, name: str) -> float:
         """The better of the two."""
         both = (self(part + ending, name) for part in ("argocd", "argocd-tuned"))
@@ -139,7 +145,7 @@ def _race_targets(figures: Figures) -> Iterator[Row]:
         ratio = figures.of_argocd(ending, name) / ours
         yield _judged(label, f"{times} times faster", ratio, "{:.1f} times", ratio >= times)
         if floors:
-            yield _at_most("", floors, ours / figures(f"floor{ending}", name), " times the floor")
+            yield _at_most("", floors, figures.over_floor(f"gitsync{ending}"), " times the floor")
     yield _at_most("Requests for a commit", 3, figures("gitsync", "commit_requests"))
     for (label, ending, name), share in ((_MEMORY, 0.5), (_CPU, 0.1)):
         ratio = figures("gitsync", name) / figures.of_argocd(ending, name)
