@@ -47,7 +47,7 @@ async def test_a_small_commit_overtakes_a_large_one(rig):
 
 @pytest.mark.parametrize("is_watched", [True, False])
 async def test_health_is_asked_for_often_only_where_no_watch_tells(rig, monkeypatch, is_watched):
-    monkeypatch.setattr(WorldProvider, "watches_health", lambda *_: is_watched, raising=False)
+    monkeypatch.setattr(WorldProvider, "watches_health", lambda *_: is_watched)
     rig.world.health["one"] = Health.PROGRESSING
     rig.repo.commit(things("a", "one"))
     await rig.follow()

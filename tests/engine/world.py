@@ -152,6 +152,9 @@ class WorldProvider:
         marks = {"store": self.store, "stack": stack, "token": item.run_token, "claim": None}
         self.world.objects[item.key] |= {"spec": spec, **marks}
 
+    def watches_health(self, stack):
+        return False
+
     async def health(self, scope, records):
         def of(name):
             health = Health(self.world.health.get(name, "healthy"))
