@@ -79,24 +79,24 @@ async def objects_in(
 
 
 def _read(snapshot: Snapshot, path: str, word: str) -> list[Resource]:
-    if not _has_word(snapshot, path, word):
+    if not _MANIFEST.search(path) or not _has_word(content := snapshot.read(path), word):
         return []
     return [
         resource
-        for one in parse(snapshot.read(path), path)
+        for one in parse(content, path)
         if isinstance(one.value, dict) and {"apiVersion", "kind"} <= one.value.keys()
         for resource in resources_in(one.value, Origin(path, one.line))
     ]
 
 
-def _has_word(snapshot: Snapshot, file: str, word: str) -> bool:
+def _has_word(content: bytes, word: str) -> bool:
     """Also in UTF-16, as PowerShell saves what kubectl prints."""
-    return bool(_MANIFEST.search(file)) and word.encode() in snapshot.read(file).replace(b"\0", b"")
+    return word.encode() in content.replace(b"\0", b"")
 
 
 def _mentions(snapshot: Snapshot, path: str, word: str) -> bool:
     files, folders = listing(snapshot, path)
-    in_files = (_has_word(snapshot, file, word) for file in files)
+    in_files = (_has_word(snapshot.read(file), word) for file in files if _MANIFEST.search(file))
     return any(in_files) or any(_mentions(snapshot, folder, word) for folder in folders)
 
 

@@ -19,6 +19,8 @@ class Where(NamedTuple):
 Segment = str | int | Where
 FieldPath = tuple[Segment, ...]
 
+IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
+
 _WORD = r"[A-Za-z0-9_$-]+"
 _QUOTED = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
 _BARE = r'[^\]\[",\s]+'

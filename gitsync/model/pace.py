@@ -11,7 +11,7 @@ async def _go_on() -> None:
 
 class Pace(NamedTuple):
     is_urgent: bool = False
-    give_way: Callable[[], Awaitable[None]] = _go_on  # Never while holding what others wait for.
+    give_way: Callable[[], Awaitable[None]] = _go_on  # Never hold what urgent work needs.
 
 
 _UNHURRIED = Pace()

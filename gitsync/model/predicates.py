@@ -29,15 +29,19 @@ def predicate(*variables: str) -> AfterValidator:
     """For a field whose text must compile, and be able to give true or false."""
 
     def checked(expression: str) -> str:
-        try:
-            gives = compiled(expression, variables).return_type().name()
-        except RuntimeError:  # The library cannot name some types, such as that of {1.5: 1}.
-            gives = "something else"
+        gives = result_type(compiled(expression, variables))
         if gives not in ("BOOL", "DYN"):
             raise ValueError(f"it must be true or false, and gives {gives.lower()}")
         return expression
 
     return AfterValidator(checked)
+
+
+def result_type(program: Any) -> str:
+    try:
+        return str(program.return_type().name())
+    except RuntimeError:  # The library cannot name some types, such as that of {1.5: 1}.
+        return "something else"
 
 
 def needs_only(expression: str, variables: Variables) -> bool:

@@ -2,11 +2,18 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from gitsync.model.provider import Output
 from gitsync.model.resource import Document
 
 Outputs = Mapping[str, Output]  # One stack's, by name.
+
+OPENING = "${gitsync:"
+
+
+def has_expression(value: Any) -> bool:
+    return isinstance(value, str) and OPENING in value
 
 
 @dataclass(frozen=True, slots=True)

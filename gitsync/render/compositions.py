@@ -10,12 +10,12 @@ from gitsync.config.values import Settings
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldPath, format_path
 from gitsync.model.placing import about
+from gitsync.model.references import has_expression
 from gitsync.model.resource import Document, Origin, Resource
 from gitsync.model.trees import mapped, merged
 from gitsync.render import schemas, templates
 from gitsync.render.documents import documents_in
 from gitsync.render.envelope import check_count, resources_in
-from gitsync.render.expressions import has_expression
 from gitsync.render.job import Job
 from gitsync.render.protection import protection_of, refuse_brakes
 from gitsync.render.tracing import decoy_body, traced

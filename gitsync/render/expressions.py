@@ -11,13 +11,11 @@ from typing import Any
 from gitsync.config.schema import Stack
 from gitsync.model import secrets
 from gitsync.model.errors import GitsyncError
-from gitsync.model.fields import FieldPath, format_path, parse_path, value_at
-from gitsync.model.references import Live, References
+from gitsync.model.fields import IDENTITY, FieldPath, format_path, parse_path, value_at
+from gitsync.model.references import OPENING, Live, References, has_expression
 from gitsync.model.resource import Document, Resource
 from gitsync.model.trees import scalars
-from gitsync.render.tracing import IDENTITY
 
-_OPENING = "${gitsync:"
 STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
 _BRACE = re.compile(rf"{STRING}|[{{}}\"']")
 _MEMBER = r"""(?:\s*\[\s*["']([^"'\\]+)["']\s*\]|\s*\.\s*(\w+)\b(?!\s*\())?"""
@@ -88,10 +86,6 @@ class Expressions:
 
         body = _rewritten(resource.body, fill, resource.origin, resource.ref)
         return replace(resource, body=body, late_paths=(), secret_paths=tuple(secret_paths))
-
-
-def has_expression(value: Any) -> bool:
-    return isinstance(value, str) and _OPENING in value
 
 
 def interpolate(text: str, variables: Mapping[str, Any]) -> Any:
@@ -170,11 +164,11 @@ def _is_json(value: Any) -> bool:
 def pieces_of(text: str) -> Iterator[tuple[str, bool]]:
     """Literal text and expressions, in order, each with whether it is an expression."""
     position = 0
-    while (start := text.find(_OPENING, position)) >= 0:
+    while (start := text.find(OPENING, position)) >= 0:
         if start > position:
             yield text[position:start], False
-        end = _closing_brace(text, start + len(_OPENING))
-        yield text[start + len(_OPENING) : end].strip(), True
+        end = _closing_brace(text, start + len(OPENING))
+        yield text[start + len(OPENING) : end].strip(), True
         position = end + 1
     if position < len(text):
         yield text[position:], False
@@ -228,7 +222,7 @@ def _rewritten(
     body: Document, fill: Callable[[str, FieldPath], Any], where: object, subject: object
 ) -> Document:
     """The body with `fill` applied to each value that has an expression, sharing all the rest."""
-    if _OPENING not in json.dumps(body):  # Most have none, and the encoder finds that out fastest.
+    if OPENING not in json.dumps(body):  # Most have none, and the encoder finds that out fastest.
         return body
 
     def visit(value: Any, path: FieldPath) -> Any:

@@ -15,10 +15,11 @@ from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.fields import FieldPath, format_path, parse_path, value_at
 from gitsync.model.placing import about
 from gitsync.model.provider import Access
+from gitsync.model.references import has_expression
 from gitsync.model.resource import Document, Ref, Resource
 from gitsync.model.snapshot import Snapshot
 from gitsync.model.trees import mapped
-from gitsync.render.expressions import Expressions, has_expression, interpolate
+from gitsync.render.expressions import Expressions, interpolate
 from gitsync.render.sops import Decryptor
 from gitsync.render.templates import is_late
 

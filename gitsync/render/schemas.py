@@ -4,9 +4,9 @@ from typing import Any
 
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import format_path
+from gitsync.model.references import has_expression
 from gitsync.model.resource import Document, Resource
 from gitsync.model.trees import leaves
-from gitsync.render.expressions import has_expression
 
 _QUOTING_NO_VALUE = ("required", "additionalProperties")
 

@@ -12,13 +12,13 @@ from gitsync.config.rendering import SopsSettings
 from gitsync.model import secrets
 from gitsync.model.documents import Parsed, parse
 from gitsync.model.errors import GitsyncError, TemporaryError
-from gitsync.model.fields import FieldPath, value_at
+from gitsync.model.fields import IDENTITY, FieldPath, value_at
 from gitsync.model.placing import about
 from gitsync.model.resource import Resource
 from gitsync.model.trees import leaves, mapped
 from gitsync.render import sops_format
 from gitsync.render.sops_format import CIPHERTEXT, PLACEHOLDER, Format
-from gitsync.render.tracing import IDENTITY, decoy, decoy_bytes, with_decoys
+from gitsync.render.tracing import decoy, decoy_bytes, with_decoys
 from gitsync.render.trees import as_yaml
 from gitsync.system.programs import run_program
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from gitsync.model.documents import parse, plain_scalar
 from gitsync.model.errors import GitsyncError
-from gitsync.model.fields import FieldPath, format_path
+from gitsync.model.fields import IDENTITY, FieldPath, format_path
 from gitsync.model.resource import Resource
 from gitsync.model.trees import leaves
 from gitsync.render.envelope import resources_in
 from gitsync.render.job import Datum, Job
 from gitsync.render.sops_format import PLACEHOLDER
-from gitsync.render.tracing import IDENTITY, with_secrets
+from gitsync.render.tracing import with_secrets
 
 _SWITCH = "kustomize.toolkit.fluxcd.io/substitute"
 _TOKEN = re.compile(r"\$\$|\$\{(?!gitsync:)((?:\$\{[^{}]*\}|[^{}])*+)\}")

@@ -11,11 +11,9 @@ from dataclasses import replace
 from typing import Any
 
 from gitsync.model.errors import GitsyncError
-from gitsync.model.fields import FieldPath, format_path, parse_path, value_at
+from gitsync.model.fields import IDENTITY, FieldPath, format_path, parse_path, value_at
 from gitsync.model.resource import Document, Resource
 from gitsync.model.trees import leaves, mapped
-
-IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
 
 _ALPHABETS = (string.ascii_lowercase, string.ascii_uppercase, string.digits)
 _SHIFT = str.maketrans("".join(_ALPHABETS), "".join(a[1:] + a[0] for a in _ALPHABETS))

@@ -206,7 +206,10 @@ class Stacks(Tables):
         for (place, key), owned in batch.rows.items():
             was = batch.taken_from.get((place, key), stack)
             row = {"place": place, "key": key, "stack": stack, "was": was}
-            kept.append(row | self._columns(owned)) if owned else dropped.append(row)
+            if owned:
+                kept.append(row | self._columns(owned))
+            else:
+                dropped.append(row)
         statements = ((_DISOWN, dropped), (_OWN, kept))
         written = sum(connection.execute(one, rows).rowcount for one, rows in statements if rows)
         if written == len(batch.rows):
@@ -242,10 +245,11 @@ class Stacks(Tables):
             "record": self.database.pack(owned.record),
         }
 
-    def _owned(self, row: Row[*tuple[Any, ...]], known: Record | None = None) -> Owned:
-        place, _, stack, target, protected, hook, generated, sealed = row
-        record = known or self.database.unpack(Record, sealed)
-        return Owned(place, target, stack, record, protected, hook, generated)
+    def _owned(self, row: Row[Any], known: Record | None = None) -> Owned:
+        record = known or self.database.unpack(Record, row.record)
+        return Owned(
+            row.place, row.target, row.stack, record, row.protected, row.hook, row.generated
+        )
 
     def stored(self, row: Row[Any], owned: Sequence[Owned]) -> Stored:
         return Stored(

@@ -22,6 +22,7 @@ from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.fields import format_path
 from gitsync.model.masking import remember_secrets
 from gitsync.model.opentofu import CREDENTIAL
+from gitsync.model.references import has_expression
 from gitsync.model.resource import Document, Origin, Resource
 from gitsync.model.trees import leaves
 from gitsync.model.wording import did_you_mean
@@ -190,7 +191,7 @@ def _refuse_credentials_for_opentofu(config: Document, file: Path) -> None:
     remedies = {"env": _INSTEAD, "backend_config": "It would be committed. Use the target's `env`."}
     for path, value in leaves(config):
         *_, section, name = "", *path
-        is_text = isinstance(value, str) and "${gitsync:" not in value
+        is_text = isinstance(value, str) and not has_expression(value)
         if section in remedies and is_text and CREDENTIAL.search(str(name)):
             cause = f"a secret is written out in {format_path(path)}"
             raise UsageError(cause, where=file, remedy=remedies[str(section)])

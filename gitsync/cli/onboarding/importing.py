@@ -15,13 +15,13 @@ from gitsync.config.load import load_config
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.fields import parse_path
 from gitsync.model.provider import Access, Discoverable, Scope
+from gitsync.model.references import OPENING
 from gitsync.model.resource import Ref, Resource
 from gitsync.model.secrets import mask_all
 from gitsync.model.wording import did_you_mean
 from gitsync.model.writing import to_yaml
 from gitsync.system.programs import run_program
 
-_OPENING = "${gitsync:"
 _SOPS_SECONDS = 60.0
 
 
@@ -160,5 +160,5 @@ def _escaped(value: Any) -> Any:
     if isinstance(value, list):
         return [_escaped(item) for item in value]
     if isinstance(value, str):
-        return value.replace(_OPENING, f'{_OPENING} "{_OPENING}"}}')
+        return value.replace(OPENING, f'{OPENING} "{OPENING}"}}')
     return value

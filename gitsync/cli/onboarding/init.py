@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from gitsync.cli.process import run_until_signal
 from gitsync.config.schema import Config, GitRef, RepositorySettings, Stack, StackSettings
+from gitsync.model import opentofu
 from gitsync.model.documents import parse
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.provider import Access
@@ -27,7 +28,7 @@ from gitsync.source.mirror import Mirror
 _REPOSITORY = "infra"
 _MANIFEST = re.compile(r"\.(ya?ml|json)$", re.IGNORECASE)
 _PROGRAM_INPUT = re.compile(r"^Chart\.yaml$|\.(tf|tofu)(\.json)?$")
-_TARGET_OF_GROUP = {"files.gitsync": "host", "opentofu.gitsync": "tofu"}
+_TARGET_OF_GROUP = {"files.gitsync": "host", opentofu.GROUP: "tofu"}
 _HEADER = "# Look with `gitsync plan` before the first `gitsync sync` or `gitsync run`.\n"
 
 
@@ -44,7 +45,7 @@ class _Candidate:
 
     @property
     def files_read(self) -> set[str]:
-        modules = (one for one in self.resources if one.ref.group == "opentofu.gitsync")
+        modules = (one for one in self.resources if one.ref.group == opentofu.GROUP)
         called = (path for one in modules for path in one.body["spec"].get("files", ()))
         return {*(one.origin.file for one in self.resources), *called}
 

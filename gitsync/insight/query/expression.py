@@ -10,6 +10,7 @@ from typing import Any
 
 from gitsync.insight.query.hiding import Tree, tree_of
 from gitsync.model.errors import UsageError
+from gitsync.model.predicates import result_type
 
 VARIABLES = (
     *("kind", "name", "ns", "api_version", "stack", "target"),
@@ -41,10 +42,7 @@ class Expression:
 
     @property
     def is_test(self) -> bool:
-        try:
-            return str(self._compiled.return_type()) in ("BOOL", "DYN")
-        except RuntimeError:  # A type that the library cannot name, as that of {1.5: 1}.
-            return False
+        return result_type(self._compiled) in ("BOOL", "DYN")
 
     def value(self, variables: Mapping[str, Any]) -> Any:
         """Unanswered if it fails, as it does where it needs a variable that is not given."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
+from gitsync.model import opentofu
 from gitsync.model.fields import FieldPath, parse_path, value_at
 from gitsync.model.provider import Record
 from gitsync.model.resource import Document, Ref, Resource
@@ -86,7 +87,7 @@ def _secret_paths(
             yield (section, ANY) if isinstance(document.get(section), dict) else (section,)
     elif ref.group == "files.gitsync" and (earlier or texts or _is_private(document)):
         yield from _FILE_CONTENT
-    elif ref.group == "opentofu.gitsync":
+    elif ref.group == opentofu.GROUP:
         yield from _MODULE_INPUTS
     annotations = value_at(document, ("metadata", "annotations"))
     for key in annotations if isinstance(annotations, dict) else ():

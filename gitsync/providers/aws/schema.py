@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from gitsync.model.fields import FieldPath, format_path
+from gitsync.model.references import has_expression
 from gitsync.model.wording import did_you_mean
 from gitsync.provider import Document, GitsyncError
 from gitsync.providers.aws.policies import canonical_policy, in_order
@@ -24,10 +25,6 @@ _SECRET_NAME = re.compile(
     r"(Password|Passphrase|Secret|SecretString|Token|(Private|Secret\w*)Key)$"
 )
 _DEEPEST = 6  # Some schemas are recursive.
-
-
-def is_unresolved(value: Any) -> bool:
-    return isinstance(value, str) and "${gitsync:" in value
 
 
 class Schema:
@@ -102,7 +99,7 @@ class Schema:
 
     def _check(self, value: Any, node: Document, path: FieldPath) -> None:
         node, where = self.resolved(node), format_path(("spec", *path))
-        if is_unresolved(value):
+        if has_expression(value):
             return
         allowed = [_TYPES[name] for name in _types(node) if name in _TYPES]
         if allowed and not any(type(value) in kinds for kinds, _ in allowed):

@@ -5,14 +5,13 @@ import json
 import re
 
 from gitsync.model.errors import GitsyncError
-from gitsync.model.fields import FieldPath, format_path, parse_paths
+from gitsync.model.fields import IDENTITY, FieldPath, format_path, parse_paths
 from gitsync.model.resource import Resource
 from gitsync.providers.kubernetes import marks
 from gitsync.providers.kubernetes.kinds import SECRET, group_kind
 from gitsync.providers.kubernetes.settings import NAMESPACE_NAME
 
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9][-a-z0-9]*")
-_IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
 
 
 def check(resource: Resource) -> None:
@@ -66,7 +65,7 @@ def _check_ignored(resource: Resource) -> None:
     except GitsyncError as error:
         raise GitsyncError(f"in {marks.IGNORE}, {error.cause}", remedy=error.remedy) from None
     for path in paths:
-        if any(identity[: len(path)] == path for identity in _IDENTITY):
+        if any(identity[: len(path)] == path for identity in IDENTITY):
             cause = f"{marks.IGNORE} names {format_path(path)}, which identifies the object"
             raise GitsyncError(cause, remedy="Name the fields that others own.")
 

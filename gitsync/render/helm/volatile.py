@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gitsync.model import secrets
-from gitsync.model.fields import FieldPath, Where, format_path, parse_path, value_at
+from gitsync.model.fields import IDENTITY, FieldPath, Where, format_path, parse_path, value_at
 from gitsync.model.resource import Document, Resource
 from gitsync.model.trees import leaves, mapped
 from gitsync.render.helm import skeletons
 from gitsync.render.helm.skeletons import Skeleton
-from gitsync.render.tracing import IDENTITY, with_secrets
+from gitsync.render.tracing import with_secrets
 
 Volatile = dict[str, Skeleton]  # By field path. Empty for what is not text.
 

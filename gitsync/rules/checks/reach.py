@@ -9,12 +9,12 @@ from gitsync.config.rules import CheckHost, HostPattern, host_and_port
 from gitsync.engine.reading.catalog import matches
 from gitsync.model import secrets
 from gitsync.model.errors import GitsyncError
+from gitsync.model.references import OPENING
 from gitsync.rules.checks.check import Spec
 from gitsync.system.web import http_url
 
 _PORTS = {"http": 80, "https": 443}
 _DNS_PORT = 53
-_LATE = "${gitsync:"
 
 
 class Reach:
@@ -29,7 +29,7 @@ class Reach:
         """Refuses what can be known not to be allowed before live values are."""
 
         def is_known(text: str) -> bool:
-            return _LATE not in text
+            return OPENING not in text
 
         if (web := spec.http or spec.prometheus) and is_known(web.url):
             self.url(web.url)

@@ -5,17 +5,17 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from gitsync.model.references import has_expression
 from gitsync.provider import Document, GitsyncError
 from gitsync.providers.aws.kind import Object, Update, only
 from gitsync.providers.aws.native.base import TAGS, Native, flag, mapping, resource, text
-from gitsync.providers.aws.schema import is_unresolved
 from gitsync.providers.aws.tags import Tags, as_list, as_mapping, differences
 
 
 def check_range(name: str, value: Any) -> None:
     """AWS would clear the host bits, and what it holds would never equal what is declared."""
     try:
-        if not is_unresolved(value) and str(ipaddress.ip_network(value)) != value:
+        if not has_expression(value) and str(ipaddress.ip_network(value)) != value:
             raise ValueError
     except ValueError:
         remedy = "Write it like 10.0.1.0/24 or 2001:db8::/32, with no host bits."

@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
+from gitsync.model.references import has_expression
 from gitsync.provider import Document, GitsyncError
 from gitsync.providers.aws.kind import Object, Update, only
 from gitsync.providers.aws.native.base import (
@@ -17,7 +18,6 @@ from gitsync.providers.aws.native.base import (
     text,
     whole,
 )
-from gitsync.providers.aws.schema import is_unresolved
 from gitsync.providers.aws.tags import Tags, as_list, as_mapping, differences
 
 _TAGS_A_CALL = 10
@@ -27,7 +27,7 @@ _ROUTING = ("Weight", "Region", "Failover", "MultiValueAnswer")
 
 def _dns_name(name: Any) -> Any:
     """AWS gives names in lower case, with a final dot, and with * as an octal escape."""
-    if not isinstance(name, str) or is_unresolved(name):
+    if not isinstance(name, str) or has_expression(name):
         return name
     plain = re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), name)
     return plain.lower().removesuffix(".") + "."

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from gitsync.model.references import has_expression
 from gitsync.provider import Document, GitsyncError
 from gitsync.providers.aws.kind import Object, Update, only
 from gitsync.providers.aws.native.base import (
@@ -16,7 +17,6 @@ from gitsync.providers.aws.native.base import (
     text,
     whole,
 )
-from gitsync.providers.aws.schema import is_unresolved
 from gitsync.providers.aws.tags import Tags, differences
 
 _ABSENT = ("AWS.SimpleQueueService.NonExistentQueue", "QueueDoesNotExist")
@@ -55,7 +55,7 @@ class Queue(Native):
 
     def check(self, spec: Document) -> None:
         name, is_fifo = spec["QueueName"], spec.get("FifoQueue", False)
-        if is_unresolved(name) or is_unresolved(is_fifo):
+        if has_expression(name) or has_expression(is_fifo):
             return
         if name.endswith(".fifo") != is_fifo:
             raise GitsyncError("spec.QueueName must end in .fifo exactly if spec.FifoQueue is true")
