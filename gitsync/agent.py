@@ -94,8 +94,14 @@ async def opened(
             rendering = replace(rendering, shared=DatabaseShelf(database, folder.path))
         reserved = (loaded.path, folder.path)
         contexts = {
-            name: replace(rendering, target=name, folder=folder.target(name), reserved=reserved)
-            for name in loaded.targets
+            name: replace(
+                rendering,
+                target=name,
+                folder=folder.target(name),
+                reserved=reserved,
+                stateless=tuple(target.stateless),
+            )
+            for name, target in config.targets.items()
         }
         providers = {
             name: target.provider(target.settings, contexts[name])

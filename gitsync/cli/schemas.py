@@ -24,6 +24,7 @@ Schema = dict[str, Any]
 _DRAFT = "http://json-schema.org/draft-07/schema#"  # The one that every editor reads.
 _TEXT: Schema = {"type": "string"}
 _TEXT_OR_NUMBER: Schema = {"type": ["string", "integer"]}
+_TEXT_OR_LIST: Schema = {"type": ["string", "array", "null"], "items": _TEXT}
 
 
 class _AsWritten(GenerateJsonSchema):
@@ -104,7 +105,8 @@ def _targets(definitions: Schema) -> Schema:
         except Exception as error:  # One that lacks a library must not cost the others theirs.
             log.warning("left out the keys of a type of target", type=name, error=str(error))
             continue
-        shape.setdefault("properties", {})["type"] = {"const": name}
+        common = {"type": {"const": name}, "stateless": _TEXT_OR_LIST}
+        shape["properties"] = shape.get("properties", {}) | common
         rules.append(_when({"type": name}, shape))
     types = {"type": {"enum": sorted(points.names)}}
     return {"type": "object", "properties": types, "required": ["type"], "allOf": rules}

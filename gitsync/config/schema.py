@@ -137,6 +137,7 @@ class TargetSettings(Settings):
     model_config = ConfigDict(extra="allow")
 
     type: Annotated[str, AfterValidator(str.lower)]
+    stateless: Names = Field(default_factory=list)  # Globs of kinds whose deletion needs no hold.
 
 
 class Grants(Settings):

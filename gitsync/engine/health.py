@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from gitsync.engine.targets import Targets
 from gitsync.model.change import Key
@@ -26,7 +27,7 @@ async def conditions_of(
             one = found.get(record.key, Condition(Health.UNKNOWN))
             if one.health is not Health.HEALTHY:
                 reason = f"{record.ref}: {one.reason or one.health}"
-                conditions[target, record.key] = Condition(one.health, reason)
+                conditions[target, record.key] = replace(one, reason=reason)
     return conditions
 
 
@@ -52,7 +53,7 @@ def worst(conditions: Iterable[Condition]) -> Condition:
     if not ailing:
         return HEALTHY
     first = min(
-        ailing, key=lambda condition: (list(Health).index(condition.health), condition.reason)
+        ailing, key=lambda one: (list(Health).index(one.health), one.unreported, one.reason)
     )
     more = f" (and {len(ailing) - 1} more)" if len(ailing) > 1 else ""
-    return Condition(first.health, first.reason + more)
+    return replace(first, reason=first.reason + more)

@@ -8,6 +8,7 @@ retries to the engine. Every method may be running for several stacks at once.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -37,6 +38,13 @@ class Health(StrEnum):
 class Condition:
     health: Health
     reason: str = ""
+    # Set with UNKNOWN where the target answers, but nothing reports on the resource.
+    unreported: bool = False
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether what waits for it may go on: it is healthy, or waiting would teach nothing."""
+        return self.health is Health.HEALTHY or self.unreported
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +73,11 @@ class Context:
     unseal: Callable[[bytes], bytes]
     reserved: tuple[Path, ...] = ()  # gitsync's own files, which git must never write.
     shared: SharedFiles | None = None  # Set where replicas take turns, each with its own `folder`.
+    stateless: tuple[str, ...] = ()  # Globs of the kinds that the target's settings call harmless.
+
+    def is_stateless(self, kind: str) -> bool:
+        """Whether the operator says that deleting one of this kind loses nothing."""
+        return any(fnmatchcase(kind.lower(), pattern.lower()) for pattern in self.stateless)
 
 
 @dataclass(frozen=True, slots=True)

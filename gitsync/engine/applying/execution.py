@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from gitsync.config.values import format_duration
 from gitsync.engine.applying.ledger import Ledger, StepJournal
-from gitsync.engine.health import HEALTHY, conditions_of, worst
+from gitsync.engine.health import conditions_of, worst
 from gitsync.engine.planning.annotations import Phase
 from gitsync.engine.planning.declared import Declared, Stage
 from gitsync.engine.planning.planner import Schedule
@@ -211,7 +211,7 @@ class Execution:
         }
         conditions = await conditions_of(self._targets, self._request.scope, records)
         for slot in conditions.keys() & hooks.keys():
-            if conditions[slot] == HEALTHY:
+            if conditions[slot].is_ready:
                 rollout.finished.add(hooks[slot])
                 rollout.progressed_at = time.time()
             elif conditions[slot].health is Health.DEGRADED:
@@ -221,7 +221,7 @@ class Execution:
 
     def _judge(self, condition: Condition, since: float) -> Blocked | None:
         timeout = self._request.stack.settings.timeout
-        if condition == HEALTHY:
+        if condition.is_ready:
             return None
         if condition.health is Health.DEGRADED:
             return Blocked(f"the rest waits for {condition.reason}", failed=True)

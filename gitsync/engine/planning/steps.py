@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gitsync.engine.health import HEALTHY, conditions_of, worst
+from gitsync.engine.health import conditions_of, worst
 from gitsync.engine.planning.annotations import Phase
 from gitsync.engine.planning.declared import Declaration, Declared, Stage
 from gitsync.engine.planning.late_values import LateValues
@@ -198,4 +198,4 @@ class StepPlanner:
         records: Mapping[Slot, Record] = {
             one.slot: record for one in some if (record := self.holdings.record(one.slot))
         }
-        return worst((await conditions_of(self.targets, self.scope, records)).values()) == HEALTHY
+        return worst((await conditions_of(self.targets, self.scope, records)).values()).is_ready
