@@ -109,7 +109,8 @@ def test_every_key_of_a_target_is_on_its_page(config, name):
         if rule["then"]["properties"]["type"] == {"const": name}
     )
     nested = [one for key, one in definitions.items() if key.startswith(f"{name}.")]
-    keys = keys_of([own, nested]) - {"env", "file", "output"}  # Those of any secret.
+    common = {"env", "file", "output", "stateless"}  # Those of any secret, and of any target.
+    keys = keys_of([own, nested]) - common
     assert keys - words_in_code(ROOT / f"docs/providers/{name}.md") == set()
 
 
