@@ -1,8 +1,11 @@
 """A real Kubernetes control plane on loopback.
 
-No node joins, so Pods never run and Jobs never finish: a test patches `/status` in their place.
+In `cluster` no Pod is ever made. In `moving_cluster`, Kubernetes' own controllers and scheduler run
+with a stand-in node, so Deployments roll out, Jobs finish and claims bind. No operator runs in
+either: a test patches the `/status` of a custom resource in its place.
 """
 
+import contextlib
 import http.client
 import itertools
 import json
@@ -15,11 +18,21 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.admission import Webhooks
+from tests.support.node import Node
 from tests.support.processes import Processes, free_port, need, until
 
 # `admin` is the test itself. `agent` is the product, with every right; `tenant` is the product
 # with only the rights that a test grants. Each one's token is "<name>-token".
 USERS = {"admin": "system:masters", "agent": "system:masters", "tenant": "tenants"}
+
+DELETION_CONTROLLERS = ("namespace", "garbagecollector", "serviceaccount")
+WORKLOAD_CONTROLLERS = (
+    *("deployment", "replicaset", "replicationcontroller", "statefulset", "daemonset"),
+    *("job", "cronjob", "ttl-after-finished", "disruption", "horizontalpodautoscaling"),
+    *("persistentvolume-binder", "pvc-protection", "pv-protection", "ephemeral-volume"),
+    *("resourcequota", "clusterrole-aggregation", "root-ca-cert-publisher"),
+)
 
 _serial = itertools.count(1)
 
@@ -40,13 +53,7 @@ class Cluster:
         self._start_etcd()
         self.start()
         if controllers:
-            self._run(
-                "kube-controller-manager",
-                kubeconfig=self.kubeconfig("admin"),
-                controllers="namespace,garbagecollector,serviceaccount",
-                leader_elect="false",
-                secure_port=0,
-            )
+            self._run_client("kube-controller-manager", controllers=",".join(DELETION_CONTROLLERS))
 
     def start(self):
         """Starts the API server, at the same address and with the same data as before."""
@@ -111,8 +118,7 @@ class Cluster:
             "Content-Type": content_type or usual,
             "User-Agent": manager,
         }
-        trust = ssl.create_default_context(cafile=self.certificate)
-        connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=trust, timeout=60)
+        connection = self._connect(timeout=60)
         try:
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             reply = connection.getresponse()
@@ -128,6 +134,13 @@ class Cluster:
         assert status in (200, 404), found
         return found if status == 200 else None
 
+    def watch(self, path):
+        """The events of a watch request as `admin`, until the server ends it."""
+        with contextlib.closing(self._connect(timeout=None)) as connection:
+            connection.request("GET", path, headers={"Authorization": "Bearer admin-token"})
+            with connection.getresponse() as reply:
+                yield from (json.loads(line) for line in reply if line.endswith(b"\n"))
+
     def agent_requests(self):
         """The audit events of every finished request by `agent` or `tenant`, oldest first."""
         whole_lines = (self.folder / "audit.log").read_text().split("\n")[:-1]
@@ -138,6 +151,10 @@ class Cluster:
         status, reply = self.api("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
         assert status == 201, reply
         return name
+
+    def _connect(self, timeout):
+        trust = ssl.create_default_context(cafile=self.certificate)
+        return http.client.HTTPSConnection("127.0.0.1", self.port, context=trust, timeout=timeout)
 
     def _ready(self):
         assert self._server.poll() is None, self._processes.log(self._log_name("kube-apiserver"))
@@ -201,8 +218,40 @@ class Cluster:
         arguments = (f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items())
         return self._processes.start(self._log_name(program), program, *arguments)
 
+    def _run_client(self, program, **flags):
+        kubeconfig = self.kubeconfig("admin")
+        return self._run(
+            program, kubeconfig=kubeconfig, leader_elect="false", secure_port=0, **flags
+        )
+
     def _log_name(self, program):
         return f"{self.folder.name}-{program}"
+
+
+class MovingCluster(Cluster):
+    """A cluster with the workload controllers, the scheduler and a stand-in `node`.
+
+    The garbage collector learns of a new custom kind only every 30 seconds.
+    """
+
+    def __init__(self, processes):
+        need("kube-scheduler")
+        super().__init__(processes, controllers=False)
+        self._run_client(
+            "kube-controller-manager",
+            controllers=",".join(DELETION_CONTROLLERS + WORKLOAD_CONTROLLERS),
+            kube_api_qps=500,
+            kube_api_burst=500,
+        )
+        self._run_client("kube-scheduler")
+        self.node = Node(self)
+
+    def new_namespace(self):
+        """A namespace that admits Pods, which it does once it has its service account."""
+        name = super().new_namespace()
+        account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
+        until(lambda: self.get(account), "the controllers run", 120)
+        return name
 
 
 def _pem(key):
@@ -223,3 +272,25 @@ def cluster(tmp_path_factory):
 @pytest.fixture
 def namespace(cluster):
     return cluster.new_namespace()
+
+
+@pytest.fixture(scope="session")
+def moving_cluster(tmp_path_factory):
+    """Shared by all tests that need workloads to run."""
+    with Processes(tmp_path_factory.mktemp("moving-kubernetes")) as processes:
+        started = MovingCluster(processes)
+        yield started
+        started.node.stop()
+
+
+@pytest.fixture
+def moving_namespace(moving_cluster):
+    return moving_cluster.new_namespace()
+
+
+@pytest.fixture
+def webhooks(cluster, namespace):
+    """Admission webhooks that cover the test's own namespace."""
+    server = Webhooks(cluster, namespace)
+    yield server
+    server.remove()
