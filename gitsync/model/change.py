@@ -47,6 +47,7 @@ class Change:
     fields: tuple[FieldChange, ...] = ()  # Shown to people: secret values are already MASK.
     verified: bool = True
     holds_data: bool = False  # Deleting or replacing it loses data.
+    loss: str = ""  # What `git revert` would not bring back, where the target can say.
     takes: tuple[Casualty, ...] = ()
     hold: str | None = None  # Why a person must approve it, such as another tool's claim.
     foreign: bool = False  # Another gitsync store has marked it.

@@ -52,6 +52,9 @@ class Resource:
     origin: Origin
     secret_paths: tuple[str, ...] = ()  # Fields that were decrypted, as field paths.
     late_paths: tuple[str, ...] = ()  # Fields whose expressions wait for live values.
+    # Fields of a chart's Secret that no commit holds: random, or read back from the cluster.
+    # None on what no chart made, and on what was stored before this was recorded.
+    generated_paths: tuple[str, ...] | None = None
 
     @property
     def metadata(self) -> Document:
