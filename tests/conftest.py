@@ -45,7 +45,7 @@ pytest_plugins = [
 
 @pytest.fixture(autouse=True)
 def no_secrets_of_other_tests():
-    secrets._by_prefix.clear()
+    secrets._register = secrets._Register()
 
 
 @pytest.fixture

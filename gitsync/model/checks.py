@@ -9,9 +9,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 from gitsync.model.plan import Ruling
 from gitsync.model.provider import Condition, Scope
 from gitsync.model.resource import Document, Ref, Resource
-from gitsync.model.secrets import mask
+from gitsync.model.secrets import mask_message
 
-_Masked = Annotated[str, AfterValidator(mask)]
+_Masked = Annotated[str, AfterValidator(mask_message)]
 
 
 class CheckReport(BaseModel):

@@ -1,6 +1,6 @@
 """Errors for people: each message names the place, the cause and the remedy."""
 
-from gitsync.model.secrets import mask
+from gitsync.model.secrets import mask_message
 
 
 class GitsyncError(Exception):
@@ -14,7 +14,7 @@ class GitsyncError(Exception):
 
     def __str__(self) -> str:
         text = f"{self.where}: {self.cause}" if self.where else self.cause
-        return mask(f"{text.rstrip('.')}. {self.remedy}" if self.remedy else text)
+        return mask_message(f"{text.rstrip('.')}. {self.remedy}" if self.remedy else text)
 
 
 class TemporaryError(GitsyncError):

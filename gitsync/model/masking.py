@@ -2,12 +2,13 @@
 
 import base64
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from gitsync.model.credentials import credentials_of, without_credentials
 from gitsync.model.fields import FieldPath, parse_path, position_in, value_at
 from gitsync.model.resource import Document, Resource
-from gitsync.model.secrets import MASK, mask_all, remember
+from gitsync.model.secrets import MASK, mask_all, remember, remember_word
 
 _LAST_APPLIED = ("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration")
 
@@ -22,7 +23,16 @@ def secret_fields(resource: Resource) -> list[FieldPath]:
     return paths
 
 
-def remember_secrets(resources: Iterable[Resource]) -> None:
+def remember_credentials(resources: Iterable[Resource]) -> None:
+    """Mask what is recognised in them, in all that is said about the current stack."""
+    for resource in resources:
+        for credential in credentials_of(resource.body):
+            for text in credential.texts:
+                remember_word(text)
+
+
+def remember_secrets(resources: Sequence[Resource]) -> None:
+    remember_credentials(resources)
     for resource in resources:
         for path in secret_fields(resource):
             if (value := value_at(resource.body, path)) is not None:
@@ -37,5 +47,5 @@ def masked_body(resource: Resource) -> Document:
         container = value_at(body, path[:-1])
         if (position := position_in(container, path[-1])) is not None:
             container[position] = MASK
-    shown: Document = mask_all(body)
+    shown: Document = mask_all(without_credentials(body))
     return shown

@@ -178,4 +178,5 @@ def _scrubbed(errors: str, root: Path, inputs: Inputs) -> str:
         text,
     )
     text = re.sub(r"accumulation err='|accumulating resources: ", "", text)
-    return secrets.mask(" ".join(_DUMP.sub("(...)", _QUOTED.sub(path_or_nothing, text)).split()))
+    text = _DUMP.sub("(...)", _QUOTED.sub(path_or_nothing, text))
+    return " ".join(secrets.mask_output(text).split())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gitsync.model.change import Action, Change
+from gitsync.model.credentials import without_credentials
 from gitsync.model.documents import parse
 from gitsync.model.fields import FieldPath, Where, parse_path, value_at
 from gitsync.model.resource import Ref, Resource
@@ -93,10 +94,11 @@ def _edits(change: Change, resource: Resource) -> list[Edit]:
     if not change.fields or change.before is None:
         raise NotEditable("its target does not say which values changed")
     edits: dict[FieldPath, Any] = {}
+    shown = mask_all(without_credentials(change.before))
     for field in change.fields:
         path = parse_path(field.path)
         live = value_at(change.before, path)
-        if MASK in str([field.before, field.after]) or mask_all(live) != live:
+        if MASK in str([field.before, field.after]) or value_at(shown, path) != live:
             raise NotEditable(_SECRET)
         if live != field.before:
             raise NotEditable(f"{field.path} is reordered, or is not plain text")
@@ -113,7 +115,7 @@ def _for_patch(change: Change, path: FieldPath, value: Any) -> Edit:
         is_merged = is_built_in and path[index - 1] in _MERGED_BY_NAME
         if not isinstance(segment, str) and not (is_merged and isinstance(segment, Where)):
             whole = value_at(change.before, path[:index])
-            if mask_all(whole) != whole:
+            if value_at(mask_all(without_credentials(change.before)), path[:index]) != whole:
                 raise NotEditable(_SECRET)
             return path[:index], whole
     if value is None and isinstance(last := path[-1], Where):

@@ -7,14 +7,15 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, Processor
 
-from gitsync.model.secrets import mask_all
+from gitsync.model.secrets import mask_all, mask_message
 
 LEVELS = ("debug", "info", "warning", "error")
 
 
 def _masked(_logger: Any, _method: str, event: EventDict) -> EventDict:
     plain = (str, int, float, list, dict, type(None))
-    return {k: mask_all(v if isinstance(v, plain) else str(v)) for k, v in event.items()}
+    values = ((k, v if isinstance(v, plain) else str(v)) for k, v in event.items())
+    return {k: mask_message(v) if isinstance(v, str) else mask_all(v) for k, v in values}
 
 
 def configure_logs(level: str, *, as_json: bool) -> None:

@@ -238,7 +238,7 @@ async def test_secrets_in_force_are_masked_after_a_restart(rig, monkeypatch):
     body = json.loads(thing("s", kind="Secret")) | {"stringData": {"key": "correct horse"}}
     await rig.apply({"apps/a/s.yaml": json.dumps(body)})
     rig.repo.commit({"apps/a/s.yaml": "{"})
-    monkeypatch.setattr(secrets, "_by_prefix", {})
+    monkeypatch.setattr(secrets, "_register", secrets._Register())
     await rig.open()
 
     async def quote(_change):

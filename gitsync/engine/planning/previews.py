@@ -49,8 +49,13 @@ class Previews:
         fresh_since = time.monotonic() if fresh else None
         stacks = Dependencies(self._config, self._planner, self._board, view, access)
         is_strangers = view.unmerged and access is Access.OFFLINE
+
+        async def preview(name: str) -> Preview:
+            with secrets.of_stack(name):
+                return await self._of(stacks, name, fresh_since)
+
         with secrets.unremembered() if is_strangers else nullcontext():
-            return await asyncio.gather(*(self._of(stacks, name, fresh_since) for name in names))
+            return await asyncio.gather(*map(preview, names))
 
     async def _of(self, stacks: Dependencies, name: str, fresh_since: float | None) -> Preview:
         view, access = stacks.view, stacks.access

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from gitsync.model import opentofu
+from gitsync.model.credentials import without_credentials
 from gitsync.model.fields import FieldPath, parse_path, value_at
 from gitsync.model.provider import Record
 from gitsync.model.resource import Document, Ref, Resource
@@ -36,7 +37,7 @@ class Hiding:
     ) -> Any:
         """A copy, with `only` those fields if given."""
         hidden = tree_of(_secret_paths(document, ref, record, declared))
-        return self._copy(document, hidden, only)
+        return self._copy(without_credentials(document), hidden, only)
 
     def _copy(self, value: Any, hidden: Tree | None, only: Tree | None) -> Any:
         if hidden is None:

@@ -17,7 +17,7 @@ from gitsync.model.browsing import Browsable, Browser
 from gitsync.model.change import Key
 from gitsync.model.errors import UsageError
 from gitsync.model.matches import Match, Movement, Skipped
-from gitsync.model.secrets import mask
+from gitsync.model.secrets import mask_message
 from gitsync.model.wording import did_you_mean
 from gitsync.store.holdings import Holdings
 
@@ -36,7 +36,9 @@ class Answer:
 
     def skip(self, one: Subject, why: str) -> None:
         self.skipped.count += 1
-        self.skipped.example = self.skipped.example or mask(f"{one.ref}: {one.problem or why}")
+        self.skipped.example = self.skipped.example or mask_message(
+            f"{one.ref}: {one.problem or why}"
+        )
         if one.problem:
             self.unreadable.add(_id(one))
 
@@ -180,7 +182,10 @@ class Query:
             return names | place
         if step == "health":
             assert one.condition
-            return {"health": one.condition.health.value, "reason": mask(one.condition.reason)}
+            return {
+                "health": one.condition.health.value,
+                "reason": mask_message(one.condition.reason),
+            }
         if step == "live" and one.problem:
             return {}
         document = one.live if step == "live" else one.declared and one.declared.body

@@ -2,12 +2,12 @@
 
 import base64
 import contextlib
-import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gitsync.model import secrets
+from gitsync.model.credentials import credentials_of
 from gitsync.model.fields import FieldPath, Where, format_path, parse_path, position_in, value_at
 from gitsync.model.resource import Document, Ref, Resource
 from gitsync.model.secrets import MASK
@@ -16,6 +16,8 @@ from gitsync.providers.kubernetes.kinds import SECRET, group_kind
 
 # Tools keep a copy of what they applied in an annotation.
 _COPY = re.compile("applied|original")
+# How Go's parsers quote a part of what they could not read.
+_FRAGMENT = re.compile(r"\[\]byte\{[^{}]*\}|(?<=invalid character )'.{1,6}?'")
 
 
 class Redactor:
@@ -24,6 +26,7 @@ class Redactor:
         self._is_secret = group_kind(ref) == SECRET
         self._declared: list[FieldPath] = []
         self._values: set[str] = set()
+        self._documents: list[Document] = []
         if resource:
             self._declared = [_by_name(resource.body, parse_path(p)) for p in resource.secret_paths]
         self._paths = [*self._declared, *map(parse_path, earlier)]
@@ -37,6 +40,7 @@ class Redactor:
 
     def learn(self, document: Document) -> None:
         """Mask this form's secret values wherever they turn up."""
+        self._documents.append(document)
         if not self._paths:
             return
         found = {str(one) for path in self._paths for one in scalars(value_at(document, path))}
@@ -51,27 +55,9 @@ class Redactor:
 
     def scrub(self, message: str) -> str:
         """A server's words without any of the values, however short."""
-        spellings = {
-            spelling
-            for text in self._values
-            for spelling in (
-                text,
-                text.strip(),
-                json.dumps(text)[1:-1],
-                base64.b64encode(text.encode(errors="replace")).decode(),
-            )
-            if spelling.strip()
-        }
-        if not spellings:
-            return secrets.mask(message)
-        # One or two letters are in every word: hiding them there would spell the value out.
-        patterns = [
-            re.escape(text) if len(text) > 2 else rf"(?<![A-Za-z]){re.escape(text)}(?![A-Za-z])"
-            for text in sorted(spellings, key=len, reverse=True)
-            if text in message
-        ]
-        patterns += [r"\[\]byte\{[^}]*\}", r"(?<=invalid character )'.{1,6}?'"]
-        return secrets.mask(re.sub("|".join(patterns), MASK, message))
+        found = (found for document in self._documents for found in credentials_of(document))
+        values = self._values.union(*(credential.texts for credential in found))
+        return secrets.mask_output(_FRAGMENT.sub(MASK, message) if values else message, values)
 
     def _covers(self, path: FieldPath) -> bool:
         if self._paths and path[:2] == ("metadata", "annotations") and _COPY.search(str(path[-1])):

@@ -84,7 +84,7 @@ class Run:
         if not (done.status == 1 and told and _STOPPED.match(told[1]) and done.output.strip()):
             words = told[1] if told else done.errors.rpartition("\n")[2] or f"status {done.status}"
             words = re.split(r"\n(?:helm\.go:|Use --debug)", words)[0].replace(f"{home}/", "")
-            raise HelmFailed(secrets.mask(words.replace(_CRDS, "crds/").strip()))
+            raise HelmFailed(secrets.mask_output(words.replace(_CRDS, "crds/").strip()))
         return await asyncio.to_thread(_resources, done.output)
 
     def _stage(self, home: Path) -> str:

@@ -16,7 +16,7 @@ import httpx
 from gitsync.model import limits
 from gitsync.model.errors import GitsyncError
 from gitsync.model.predicates import Facts, mentions
-from gitsync.model.secrets import mask
+from gitsync.model.secrets import mask_output
 from gitsync.rules.checks.check import RESPONSE, Http, Prometheus
 from gitsync.rules.checks.network import in_words
 from gitsync.rules.checks.reach import Reach, credentials
@@ -85,7 +85,8 @@ def _samples(reply: _Reply) -> list[float]:
     with suppress(TypeError, ValueError, LookupError):
         match reply.json():
             case {"status": "error", "error": str(cause)}:
-                raise GitsyncError(f"Prometheus refuses the query: {mask(cause)[:_LONGEST_QUOTE]}")
+                said = mask_output(cause)[:_LONGEST_QUOTE]
+                raise GitsyncError(f"Prometheus refuses the query: {said}")
             case {"data": {"resultType": "scalar", "result": [_, value]}}:
                 return [float(value)]
             case {"data": {"resultType": "vector", "result": list(series)}}:
