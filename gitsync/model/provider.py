@@ -40,11 +40,22 @@ class Condition:
     reason: str = ""
     # Set with UNKNOWN where the target answers, but nothing reports on the resource.
     unreported: bool = False
+    # Set with PROGRESSING: the time.time() at which it is judged otherwise though nothing changed.
+    until: float | None = None
 
     @property
     def is_ready(self) -> bool:
         """Whether what waits for it may go on: it is healthy, or waiting would teach nothing."""
         return self.health is Health.HEALTHY or self.unreported
+
+    @property
+    def is_unreadable(self) -> bool:
+        """Whether gitsync could not find out, as in an outage."""
+        return self.health is Health.UNKNOWN and not self.unreported
+
+    def deadline(self, since: float, timeout: float) -> float:
+        """When a wait for it that began at `since` has failed. `until` may add a minute at most."""
+        return max(since + timeout, min(self.until or 0, since + timeout + 60))
 
 
 @dataclass(frozen=True, slots=True)

@@ -123,6 +123,7 @@ class StackState(BaseModel):
 
     condition: Condition = Condition(Health.UNKNOWN)
     unhealthy_since: float | None = None
+    unreadable_since: float | None = None  # Its health could not be read, as in an outage.
     proven: bool = False  # What is in force has been seen healthy.
     failure_hooks_ran: bool = False
     checks: list[CheckReport] = []
@@ -134,6 +135,10 @@ class StackState(BaseModel):
     ahead: list[str] = []  # The commits that it has yet to take, newest first.
     is_unsettled: bool = False  # Some of the plan that brought `in_force` is still to do.
     green_since: dict[str, float] = {}  # By commit: when another agent's status was seen to pass.
+
+    def skipping_outage(self, start: float, now: float) -> float:
+        """Moves the start of a wait forward by the time in which health could not be read."""
+        return start + now - max(start, self.unreadable_since) if self.unreadable_since else start
 
     @property
     def pinned(self) -> set[str]:

@@ -27,7 +27,7 @@ _IN_FORCE = (
 class Blocked:
     reason: str
     failed: bool = False
-    until: float | None = None  # When waiting becomes failure.
+    until: float | None = None  # When to look again, though nothing has changed.
 
 
 class PlanAgain:
@@ -225,10 +225,14 @@ class Execution:
             return None
         if condition.health is Health.DEGRADED:
             return Blocked(f"the rest waits for {condition.reason}", failed=True)
-        if time.time() >= since + timeout:
+        if not condition.is_unreadable:
+            since = self._ledger.state.skipping_outage(since, time.time())
+        deadline = condition.deadline(since, timeout)
+        if time.time() >= deadline:
             reason = f"not healthy after {format_duration(timeout)}: {condition.reason}"
             return Blocked(reason, failed=True)
-        return Blocked(f"waiting for {condition.reason}", until=since + timeout)
+        until = min(deadline, condition.until or deadline)
+        return Blocked(f"waiting for {condition.reason}", until=until)
 
 
 def _hook_failed(reason: str) -> Blocked:

@@ -24,6 +24,7 @@ class Kind:
     # Not compared: a kind read from its CRD and the same from discovery must share one watch.
     verbs: frozenset[str] = field(default=frozenset({"list", "watch", "delete"}), compare=False)
     scalable: bool = field(default=False, compare=False)
+    has_status: bool = field(default=False, compare=False)  # As a subresource.
 
     @property
     def group(self) -> str:
@@ -81,6 +82,7 @@ def defined_by(definition: Document) -> list[Kind]:
                     plural,
                     namespaced=scope == "Namespaced",
                     scalable=value_at(version, ("subresources", "scale")) is not None,
+                    has_status=value_at(version, ("subresources", "status")) is not None,
                 )
                 for version in versions
                 if isinstance(version, dict) and version.get("served")
