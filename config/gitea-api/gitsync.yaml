@@ -14,6 +14,7 @@ targets:
     group: gitea.example.com
     token: {env: GITEA_TOKEN}   # write:organization and write:repository, write:issue for labels
     paging: {type: page}
+    stateless: [BranchProtection]   # deleting any other is held: a Label takes its uses along
     kinds:
       Organization:
         identity: username

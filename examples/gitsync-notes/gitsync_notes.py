@@ -42,7 +42,7 @@ class Notes(Adapter):
             or not isinstance(spec.get("text", ""), str)
         ):
             raise GitsyncError("not a note", remedy="Write kind: Note, with only spec.text.")
-        return Shape(key=ref.name)
+        return Shape(key=ref.name, holds_data=False)  # All of a note is in git.
 
     async def read(self, subject: Subject) -> Live | None:
         row = await self._sql("SELECT id, text FROM notes WHERE name = ?", subject.ref.name)

@@ -26,6 +26,16 @@ def _names(schema, keyword):
     return [pointer.removeprefix("/properties/") for pointer in schema.get(keyword, ())]
 
 
+def _drop(value, step, *rest):
+    if step == "*":
+        for item in value if rest else ():
+            _drop(item, *rest)
+    elif not rest:
+        value.pop(step, None)
+    elif step in value:
+        _drop(value[step], *rest)
+
+
 class CloudControl:
     """A request takes effect only once it has been polled twice."""
 
@@ -53,8 +63,16 @@ class CloudControl:
         text = json.dumps(self._readable(TypeName, Identifier))
         return {"ResourceDescription": {"Identifier": Identifier, "Properties": text}}
 
-    def ListResources(self, TypeName, NextToken="0"):
-        listed = [{"Identifier": id} for kind, id in self.objects if kind == TypeName]
+    def ListResources(self, TypeName, NextToken="0", ResourceModel="{}"):
+        parent = json.loads(ResourceModel)
+        takes = schema_of(TypeName)["handlers"]["list"].get("handlerSchema", {})
+        if not parent.keys() >= set(takes.get("required", ())):
+            raise Refused("InvalidRequestException", "Missing Or Invalid ResourceModel property")
+        listed = [
+            {"Identifier": id}
+            for (kind, id), state in self.objects.items()
+            if kind == TypeName and parent.items() <= state.items()
+        ]
         end = int(NextToken) + _PAGE
         more = {"NextToken": str(end)} if end < len(listed) else {}
         return {"ResourceDescriptions": listed[int(NextToken) : end], **more}
@@ -140,8 +158,9 @@ class CloudControl:
         return {"ProgressEvent": self.requests[token]}
 
     def _readable(self, kind, id):
-        unread = _names(schema_of(kind), "writeOnlyProperties")
-        state = {n: v for n, v in copy.deepcopy(self.objects[kind, id]).items() if n not in unread}
+        state = copy.deepcopy(self.objects[kind, id])
+        for unread in _names(schema_of(kind), "writeOnlyProperties"):
+            _drop(state, *unread.split("/"))
         if isinstance(state.get("Tags"), list):
             state["Tags"].reverse()
         return state

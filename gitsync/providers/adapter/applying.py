@@ -56,7 +56,9 @@ class Writer:
     def _note_as_ours(self, made: str, *, awaits_mark: bool = False) -> None:
         self._subject = replace(self._subject, id=made)
         current = Known(id=made, spec=self._subject.spec, awaits_mark=awaits_mark)
-        self._memory = self._memory.but(current=current, attempt=None)
+        self._memory = self._memory.but(
+            current=current, attempt=None, seen_with=self._adapter.credential_digest()
+        )
 
     async def finish(self, *, may_leave: bool) -> None:
         """The deletions. With `may_leave`, a replaced object that is in use stays recorded."""

@@ -69,6 +69,18 @@ class Adapter(ABC):
         """One spelling for what the target respells. For comparing only; returns a copy."""
         return fields
 
+    def as_declared(self, ref: Ref, spec: Document, fields: Document) -> Document:
+        """Live fields in the spelling of `spec`, where only both can tell that they are equal."""
+        return fields
+
+    def credential_digest(self) -> str:
+        """Changes with the login, for a target that says "absent" of what a login may not see."""
+        return ""
+
+    async def doubt_about_absence(self, subject: Subject) -> str | None:
+        """Why an object with no record may exist though `read` found none. It holds the create."""
+        return None
+
     async def prepare(self, kinds: Collection[str]) -> None:  # noqa: B027
         """Fetches what `describe` needs to know of these kinds. Never called offline."""
 
@@ -85,6 +97,10 @@ class Adapter(ABC):
     async def casualties(self, subject: Subject, live: Live) -> Sequence[Casualty]:
         """What deleting it would take along."""
         return ()
+
+    def has_undeclared_content(self, subject: Subject, live: Live) -> bool:
+        """Whether this object of a stateless kind holds something that `subject.spec` lacks."""
+        return False
 
     def api_version(self) -> str:
         """For the documents that an import writes."""

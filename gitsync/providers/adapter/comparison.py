@@ -33,6 +33,42 @@ def without(spec: Document, paths: Sequence[FieldPath]) -> Document:
     return kept
 
 
+def values_at(value: Any, path: FieldPath) -> list[Any]:
+    """What is set at a path. Where that crosses a list and names no item, it means every item."""
+    if not path:
+        return [] if value is None else [value]
+    if isinstance(value, list) and isinstance(path[0], str):
+        return [found for item in value for found in values_at(item, path)]
+    return values_at(value_at(value, path[:1]), path[1:])
+
+
+def _inside(path: FieldPath, others: Iterable[FieldPath]) -> list[FieldPath]:
+    """The other paths that are at or below this one, starting from it."""
+    return [other[len(path) :] for other in others if other[: len(path)] == path]
+
+
+def _stripped(value: Any, paths: Sequence[FieldPath]) -> Any:
+    """A copy without these fields, in every item of the lists that they cross."""
+    if paths and isinstance(value, list):
+        return [_stripped(item, paths) for item in value]
+    if paths and isinstance(value, dict):
+        kept = (name for name in value if (name,) not in paths)
+        return {name: _stripped(value[name], _inside((name,), paths)) for name in kept}
+    return value
+
+
+def _masked(value: Any, paths: Sequence[FieldPath]) -> Any:
+    """A copy with these fields masked. A path to one item masks its list, whose order may vary."""
+    if value is None or not paths:
+        return value
+    if all(path and isinstance(path[0], str) for path in paths):
+        if isinstance(value, list):
+            return [_masked(item, paths) for item in value]
+        if isinstance(value, dict):
+            return {name: _masked(item, _inside((name,), paths)) for name, item in value.items()}
+    return secrets.MASK
+
+
 def edits_between(wanted: Document, applied: Document, live: Document, shape: Shape) -> list[Edit]:
     """`applied` tells a field that git has dropped from one that was never its business."""
     return list(_Comparison(shape).edits((), wanted, applied, live))
@@ -59,14 +95,24 @@ class _Comparison:
                 new = self._defaults[path]
             elif removed and isinstance(old, dict) and path not in self._whole:
                 new = {}
+            unread = [inner for inner in _inside(path, self._write_only) if inner]
             if isinstance(new, dict) and isinstance(now, dict | None) and path not in self._whole:
                 yield from self.edits(path, new, old, now)
-            elif not self._holds(path, new, now):
+            elif not self._holds(path, _stripped(new, unread), _stripped(now, unread)):
                 yield Edit(path=path, before=now, after=new, removed=removed)
+            elif self._must_resend(path, unread, old, new):
+                yield Edit(path=path, before=now, after=new)
             elif removed or overlaps(path, self._create_only):
                 continue  # Nothing is replaced over a key that git merely stops stating.
             elif now not in _NOTHING and _lost_a_key(old, new):
                 yield Edit(path=path, before=now, after=new)
+
+    def _must_resend(self, path: Path, unread: list[FieldPath], applied: Any, wanted: Any) -> bool:
+        """Whether git has changed a list whose items have write-only fields."""
+        old, new = ([values_at(side, inner) for inner in unread] for side in (applied, wanted))
+        if overlaps(path, self._create_only):
+            return any(old) and any(new) and old != new
+        return any(new) and applied != wanted
 
     def _holds(self, path: Path, wanted: Any, live: Any) -> bool:
         """Whether the live value has all of the wanted one."""
@@ -116,8 +162,8 @@ def _lost_a_key(applied: Any, wanted: Any) -> bool:
 
 def shown(edits: Iterable[Edit], hidden: Sequence[FieldPath]) -> tuple[FieldChange, ...]:
     def show(path: Path, value: Any) -> Any:
-        is_hidden = value is not None and overlaps(path, hidden)
-        return secrets.MASK if is_hidden else secrets.mask_all(value)
+        is_whole = any(path[: len(other)] == other for other in hidden)
+        return secrets.mask_all(_masked(value, [()] if is_whole else _inside(path, hidden)))
 
     return tuple(
         FieldChange(format_path(("spec", *e.path)), show(e.path, e.before), show(e.path, e.after))
@@ -126,5 +172,5 @@ def shown(edits: Iterable[Edit], hidden: Sequence[FieldPath]) -> tuple[FieldChan
 
 
 def remember_secrets(document: Document, hidden: Iterable[FieldPath]) -> None:
-    for value in scalars([value_at(document, path) for path in hidden]):
+    for value in scalars([values_at(document, path) for path in hidden]):
         secrets.remember(value if isinstance(value, str) else json.dumps(value))

@@ -31,6 +31,7 @@ class Memory(BaseModel, frozen=True):
     created_at: float = 0  # When a create was last sent. Reads may miss its object for a while.
     retired: list[Known] = []  # Replaced, and still to be deleted.
     hidden: list[str] = []  # The fields that were secret when it was applied.
+    seen_with: str = ""  # The adapter's `credential_digest` when the object was last seen.
 
     @classmethod
     def of(cls, record: Record | None) -> Self:

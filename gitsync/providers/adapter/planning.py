@@ -62,9 +62,14 @@ def compare(adapter: "Adapter", work: Work, applied: Document, live: Live | None
     sides = (work.subject.spec, applied, fields)
     wanted, applied, fields = (without(adapter.normalise(ref, s), work.ignored) for s in sides)
     fixed = paths_of(work.shape.create_only if live and work.shape.immutable else ())
+    edits = edits_between(wanted, applied, fields, work.shape)
+    # By what was applied, as a loose rule of spelling must not swallow a commit's change.
+    if edits and (respelled := adapter.as_declared(ref, wanted | applied, fields)) != fields:
+        differing = {edit.path for edit in edits_between(wanted, applied, respelled, work.shape)}
+        edits = [edit for edit in edits if edit.path in differing]
     return [
         edit
-        for edit in edits_between(wanted, applied, fields, work.shape)
+        for edit in edits
         if not overlaps(edit.path, fixed)
         or value_at(wanted, edit.path) != value_at(applied, edit.path)
     ]
@@ -83,6 +88,8 @@ async def plan_item(adapter: "Adapter", item: Item, record: Record | None) -> Wo
     remember_secrets(live.fields if live else {}, hidden)
     # A field that held a secret stays hidden while the secret may be live.
     memory = memory.but(hidden=sorted({format_path(path) for path in hidden if path}))
+    if live:
+        memory = memory.but(seen_with=adapter.credential_digest())
     subject = Subject(ref=ref, spec=spec, id=live.id if live else None)
     work = Work(None, subject, shape, memory, live, ignored=ignored_in(item.resource))
     is_recorded = bool(live and memory.current and memory.current.id == live.id)
@@ -105,8 +112,10 @@ async def plan_item(adapter: "Adapter", item: Item, record: Record | None) -> Wo
         note = _UNTRACEABLE if memory.attempt and shape.token_lasts else _leftovers(ref, memory)
         memory = memory.but(current=Known(id=live.id, spec=spec), attempt=None)
         return replace(work, memory=memory, note=note)
+    doubt = None
     if live is None:
         adapter.check_create(subject)
+        doubt = await _doubt_about_absence(adapter, subject, memory)
     if action in (Action.UPDATE, Action.ADOPT) and edits:
         adapter.check_update(subject, edits)
     replaces = live if fixed else None
@@ -117,9 +126,9 @@ async def plan_item(adapter: "Adapter", item: Item, record: Record | None) -> Wo
         item.cause,
         shown(edits, hidden),
         verified=False,  # There is no dry run.
-        holds_data=shape.holds_data,
+        holds_data=_holds_data(adapter, shape, replace(subject, spec=applied or spec), live),
         takes=tuple(await adapter.casualties(subject, replaces)) if replaces else (),
-        hold=_reason_to_hold(work, replaces_strangers=bool(fixed) and not is_ours),
+        hold=doubt or _reason_to_hold(work, replaces_strangers=bool(fixed) and not is_ours),
         foreign=is_foreign(adapter, live),
         note="deletes the object that it replaced, unless that is in use"
         if memory.retired
@@ -145,19 +154,20 @@ async def plan_removal(adapter: "Adapter", record: Record) -> Work | None:
     is_unfinished = memory.current and memory.current.awaits_mark
     is_guess = live and live.owner is None and (memory.current != recorded.current or is_unfinished)
     is_recorded = live and memory.current and memory.current.id == live.id
+    doubt = None if live else await _doubt_about_absence(adapter, subject, memory)
     if live and not (is_recorded and (is_guess or bears_our_mark(adapter, shape, live))):
         work = replace(work, note=f"{ref}: left in place, as it is not the one that gitsync made")
         live = None
-    if live is None and not memory.retired:
+    if live is None and not memory.retired and not doubt:
         return work
     change = Change(
         record.key,
         ref,
         Action.DELETE,
         verified=False,
-        holds_data=shape.holds_data,
+        holds_data=bool(live or memory.retired) and _holds_data(adapter, shape, subject, live),
         takes=tuple(await adapter.casualties(subject, live)) if live else (),
-        hold="its create did not finish, so it may be someone else's" if is_guess else None,
+        hold="its create did not finish, so it may be someone else's" if is_guess else doubt,
         instance=live.id if live else "",
         before=as_document(ref, live.fields) if live else None,
     )
@@ -169,12 +179,32 @@ def as_document(ref: Ref, fields: Document) -> Document:
     return {"apiVersion": ref.api_version, "kind": ref.kind, "metadata": metadata, "spec": fields}
 
 
+async def _doubt_about_absence(adapter: "Adapter", subject: Subject, memory: Memory) -> str | None:
+    if memory.last_spec is None:
+        return await adapter.doubt_about_absence(subject)
+    if memory.current and memory.seen_with not in ("", adapter.credential_digest()):
+        return (
+            "it has not been seen since the target's credentials changed, so they may only lack "
+            "the right to see it. Approve if it is really gone"
+        )
+    return None
+
+
+def _holds_data(adapter: "Adapter", shape: Shape, subject: Subject, live: Live | None) -> bool:
+    if shape.holds_data:
+        return True
+    if adapter.context.is_stateless(subject.ref.kind):
+        return False
+    return shape.holds_data is None or bool(live and adapter.has_undeclared_content(subject, live))
+
+
 def _feasible(edits: list[Edit], shape: Shape, applied: Document, live: Live | None) -> list[Edit]:
     """Nothing is replaced over a value that cannot be read, or that git merely stops stating."""
     fixed, unread = paths_of(shape.create_only), paths_of(shape.write_only)
 
     def is_guess(edit: Edit) -> bool:
-        is_unknown = overlaps(edit.path, unread) and value_at(applied, edit.path) is None
+        is_unread = any(edit.path[: len(path)] == path for path in unread)
+        is_unknown = is_unread and value_at(applied, edit.path) is None
         return overlaps(edit.path, fixed) and (is_unknown or (edit.removed and edit.after is None))
 
     return [edit for edit in edits if not (live and is_guess(edit))]

@@ -10,7 +10,11 @@ from gitsync.model.resource import Document, Ref
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
-    """What is known of a resource without asking its target. Fields are dotted paths in `spec`."""
+    """What is known of a resource without asking its target.
+
+    Fields are dotted paths in `spec`. In `write_only`, `secret` and `unordered`, a path that
+    crosses a list means that field of every item.
+    """
 
     key: str  # Its identity within the target. It is stored, so it must never be respelled.
     name: str = ""  # The target's own, if `key` is not: two of a kind in a stack cannot share it.
@@ -22,7 +26,9 @@ class Shape:
     exact: Sequence[str] = ()  # Mappings in which a key that git does not declare is drift.
     whole: Sequence[str] = ()  # Values that must be equal: anything added inside one is drift.
     defaults: Mapping[str, Any] = field(default_factory=dict)  # For a field that git drops.
-    holds_data: bool = False
+    # Whether deleting it loses what git cannot bring back. With None it is taken to, unless the
+    # target's `stateless` names its kind.
+    holds_data: bool | None = None
     create_first: bool = False  # A replacement can exist beside the old object.
     # Nobody can change its create-only fields, so only a commit, never a respelling, replaces it.
     immutable: bool = False

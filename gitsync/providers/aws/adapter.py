@@ -19,13 +19,14 @@ from gitsync.provider import (
     Shape,
     Subject,
 )
-from gitsync.providers.adapter.comparison import remember_secrets, without
+from gitsync.providers.adapter.comparison import edits_between, remember_secrets, without
 from gitsync.providers.aws import tags
 from gitsync.providers.aws.api import CALLS_AT_ONCE, Api
 from gitsync.providers.aws.cloud_control import CloudControlKind
 from gitsync.providers.aws.kind import Kind, Object, Update, only
 from gitsync.providers.aws.native import NATIVE
 from gitsync.providers.aws.settings import AwsSettings
+from gitsync.system.name_lists import name_list
 
 _TYPE_NAME = re.compile(r"\w+::\w+::\w+", re.ASCII)
 _NOT_IN_A_TAG = re.compile(r"[^\w.:/=+@-]", re.ASCII)
@@ -69,6 +70,7 @@ class AwsAdapter(Adapter):
             if _NOT_IN_A_TAG.search(ref.name) or len(ref.name) > _LONGEST_NAME:
                 remedy = f"Use up to {_LONGEST_NAME} letters, digits and _.:/=+@-"
                 raise GitsyncError("metadata.name does not fit in a tag", remedy=remedy)
+        is_stateless = name_list(__package__, "stateless_types.txt").match(ref.kind)
         return Shape(
             key=_key(ref),
             name=kind.name_of(normal)
@@ -80,7 +82,7 @@ class AwsAdapter(Adapter):
             unordered=schema.unordered,
             whole=schema.whole,
             defaults=schema.defaults,
-            holds_data=kind.holds_data,
+            holds_data=False if is_stateless else None,
             immutable=kind.immutable,
             marked=bool(kind.tag_property),
             token_lasts=None if kind.tag_property or kind.is_named(spec) else kind.token_lasts,
@@ -91,6 +93,21 @@ class AwsAdapter(Adapter):
         spelled = kind.schema.spelled(without(fields, [(pin,) for pin in kind.schema.pins]))
         normal: Document = kind.schema.spelled(kind.respelled(spelled))
         return normal
+
+    def as_declared(self, ref: Ref, spec: Document, fields: Document) -> Document:
+        return self.normalise(ref, self._kinds[ref.kind].schema.transforms.undone(spec, fields))
+
+    async def doubt_about_absence(self, subject: Subject) -> str | None:
+        kind, spec = self._kinds[subject.ref.kind], self.normalise(subject.ref, subject.spec)
+        if kind.is_named(spec):
+            return None
+        shape = self.describe(subject.ref, subject.spec)
+
+        def is_equal(found: Object) -> bool:
+            fields = self.normalise(subject.ref, self._live(kind, found).fields)
+            return not edits_between(spec, spec, self.as_declared(subject.ref, spec, fields), shape)
+
+        return await kind.doubt_about_absence(spec, is_equal)
 
     def check_create(self, subject: Subject) -> None:
         if pins := only(subject.spec, self._kinds[subject.ref.kind].schema.pins):
@@ -136,7 +153,7 @@ class AwsAdapter(Adapter):
         for edit in edits:
             _put(after, edit.path, edit.after)
         spec = self.normalise(subject.ref, subject.spec)
-        for unread in set(kind.schema.write_only) - set(kind.schema.create_only):
+        for unread in set(kind.schema.resent) - set(kind.schema.create_only):
             if (value := value_at(spec, path := parse_path(unread))) is not None:
                 _put(after, path, value)  # An update that leaves one out may clear it.
         wanted: tags.Tags = {}
@@ -150,6 +167,10 @@ class AwsAdapter(Adapter):
         kind = self._kinds[subject.ref.kind]
         if old := await self._as_planned(kind, live):
             await kind.delete(old)
+
+    def has_undeclared_content(self, subject: Subject, live: Live) -> bool:
+        contents = self._kinds[subject.ref.kind].contents
+        return any(live.fields.get(name) and subject.spec.get(name) is None for name in contents)
 
     def kinds_to_import(self) -> Sequence[str]:
         return list(NATIVE)
@@ -206,7 +227,7 @@ class AwsAdapter(Adapter):
             return await kind.named(spec)
         if not kind.tag_property:
             return None
-        found = await kind.tagged(tags.HOLDER, self._marks(subject.ref)[tags.HOLDER])
+        found = await kind.tagged(tags.HOLDER, self._marks(subject.ref)[tags.HOLDER], spec)
         found = [one for one in found if one.id == subject.id] or found
         if len(found) > 1:
             cause = f"{', '.join(one.id for one in found)} all have its tag {tags.HOLDER}"
@@ -221,7 +242,11 @@ class AwsAdapter(Adapter):
             found = await kind.named(spec)
             is_marked = found and tags.STORE in found.tags
             return None if found and is_marked and found.tags.get(tags.TOKEN) != token else found
-        return next(iter(await kind.tagged(tags.TOKEN, token)), None) if kind.tag_property else None
+        return (
+            next(iter(await kind.tagged(tags.TOKEN, token, spec)), None)
+            if kind.tag_property
+            else None
+        )
 
     async def _refuse_taken_name(self, kind: Kind, spec: Document, unless: str = "") -> None:
         if kind.is_named(spec) and (other := await kind.named(spec)) and other.id != unless:

@@ -5,33 +5,21 @@ import contextlib
 import json
 import re
 import time
-from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
-import structlog
-
 from gitsync.model.fields import format_path
+from gitsync.model.plan import some_of
 from gitsync.provider import Document, GitsyncError, InUse, PartlyMade, TemporaryError
 from gitsync.providers.aws.api import Api, Denied
-from gitsync.providers.aws.kind import Kind, Object, Update
+from gitsync.providers.aws.kind import Kind, Object, Update, only
 from gitsync.providers.aws.schema import Schema
 from gitsync.providers.aws.tags import TOKEN, Tags, as_list, as_mapping, settable
-
-log = structlog.get_logger()
 
 _SERVICE = "cloudcontrol"
 _RUNNING = ("PENDING", "IN_PROGRESS", "CANCEL_IN_PROGRESS")
 _PASSING = {"Throttling", "ServiceInternalError", "ServiceTimeout", "NetworkFailure"}
 _NAMES_A_USER = re.compile(r"in use|dependenc|dependent|is attached|not empty", re.IGNORECASE)
-# No schema says whether a type holds data, so all do but these.
-_STATELESS = (
-    *("AWS::IAM::*Polic*", "AWS::IAM::InstanceProfile", "AWS::*::*Policy", "AWS::Events::Rule"),
-    *("AWS::EC2::Route*", "AWS::EC2::*Gateway", "AWS::EC2::*Association", "AWS::EC2::NetworkAcl*"),
-    *("AWS::EC2::SecurityGroup*", "AWS::EC2::VPCGatewayAttachment", "AWS::EC2::VPCEndpoint"),
-    *("AWS::CloudWatch::*Alarm", "AWS::CloudWatch::Dashboard", "AWS::SNS::Subscription"),
-    *("AWS::Lambda::Permission", "AWS::ElasticLoadBalancingV2::Listener*"),
-)
 
 
 class CloudControlKind(Kind):
@@ -48,7 +36,6 @@ class CloudControlKind(Kind):
         if "update" not in self._handlers:
             schema.create_only = list(schema.properties)
         self.names = [] if schema.pins else schema.identifier
-        self.holds_data = not any(fnmatchcase(name, pattern) for pattern in _STATELESS)
         self.tag_property = self._markable_property()
 
     @classmethod
@@ -77,27 +64,73 @@ class CloudControlKind(Kind):
         if not self._is_listable():
             remedy = "Write it by hand, with its identifier: what exists is adopted."
             raise GitsyncError(f"{self._type} cannot be listed", remedy=remedy)
-        listed = await self.api.every(
-            _SERVICE, "list_resources", "ResourceDescriptions", TypeName=self._type
-        )
-        return [one["Identifier"] for one in listed]
+        return await self._list()
 
-    async def tagged(self, key: str, value: str) -> list[Object]:
-        """Recent creates are searched too, as some types are listed only within a parent."""
-        recent = [event.get("Identifier") for event in await self._creates()]
-        found, doubt = [], None
-        for id in filter(None, {*recent, *(await self.ids() if self._is_listable() else ())}):
-            try:
-                if (one := await self.get(id)) and one.tags.get(key) == value:
-                    found.append(one)
-            except Denied as error:  # Someone else's key, say; but a new one may be the token's.
-                if key == TOKEN and id in recent:
-                    doubt = error
-                elif key != TOKEN:
-                    log.warning("may not read it, so it is taken for another's", id=id, tag=value)
-        if doubt and not found:
-            raise doubt
+    async def tagged(self, key: str, value: str, spec: Document) -> list[Object]:
+        recent = await self._recent()
+        readable, denied = await self._read_all({*recent, *await self._listed_beside(spec)})
+        found = [candidate for candidate in readable if candidate.tags.get(key) == value]
+        # An old one is someone else's key, say; but a new one may be the token's.
+        if key == TOKEN and not found and (doubtful := recent & denied.keys()):
+            raise denied[min(doubtful)]
         return found
+
+    async def doubt_about_absence(
+        self, spec: Document, is_equal: Callable[[Object], bool]
+    ) -> str | None:
+        """After a lost database, nothing else keeps a second object from being made."""
+        try:
+            candidates = {*await self._recent(), *await self._listed_beside(spec)}
+        except Denied:  # A type without tags needs no right to list.
+            return None
+        readable, denied = await self._read_all(candidates)
+        if denied:
+            return (
+                f"gitsync may not read {some_of(denied)}, so it cannot tell whether this exists "
+                "already. Approve to make a new one"
+            )
+        equal = [] if self.tag_property else list(filter(is_equal, readable))
+        if not equal:
+            return None
+        return (
+            f"{equal[0].id} is equal to it, and its type takes no tag that says whose it is. "
+            f"Declare its {' and '.join(self.schema.identifier)} to adopt it, or approve a second"
+        )
+
+    async def _recent(self) -> set[str]:
+        """The ids of the last days' creates, which a list may not show yet."""
+        return {event["Identifier"] for event in await self._creates() if event.get("Identifier")}
+
+    async def _listed_beside(self, spec: Document) -> Sequence[str]:
+        """The ids of all objects, or of those in the spec's parent if AWS lists only by parent."""
+        if self._is_listable():
+            return await self.ids()
+        takes = self._handlers.get("list", {}).get("handlerSchema", {})
+        parent = only(spec, takes.get("properties", ()))
+        if not parent or not parent.keys() >= set(takes.get("required", ())):
+            return ()
+        try:
+            return await self._list(ResourceModel=json.dumps(parent))
+        except TemporaryError:
+            raise
+        except GitsyncError:  # The parent may be yet to come.
+            return ()
+
+    async def _list(self, **arguments: str) -> list[str]:
+        listed = await self.api.every(
+            _SERVICE, "list_resources", "ResourceDescriptions", TypeName=self._type, **arguments
+        )
+        return [description["Identifier"] for description in listed]
+
+    async def _read_all(self, ids: set[str]) -> tuple[list[Object], dict[str, Denied]]:
+        readable, denied = [], {}
+        for id in sorted(ids):
+            try:
+                if found := await self.get(id):
+                    readable.append(found)
+            except Denied as error:
+                denied[id] = error
+        return readable, denied
 
     async def made_with(self, spec: Document, token: str) -> Object | None:
         """Requests do not show their client token. So all must end before anything is absent."""
@@ -153,7 +186,7 @@ class CloudControlKind(Kind):
             node.get("type") == "object" and "properties" not in node
         )
         is_allowed = tagging.get("taggable", True) and tagging.get("tagUpdatable", True)
-        is_fixed = name in (*schema.create_only, *schema.write_only)
+        is_fixed = name in (*schema.create_only, *schema.resent)
         return name if is_plain and is_allowed and not is_fixed else None
 
     def _is_listable(self) -> bool:

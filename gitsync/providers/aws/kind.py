@@ -1,7 +1,7 @@
 """What the adapter needs of one resource type."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from gitsync.provider import Document
@@ -37,7 +37,8 @@ class Kind(ABC):
     schema: Schema
     names: Sequence[str] = ()  # The properties in which no two objects can be equal.
     tag_property: str | None = "Tags"
-    holds_data = False
+    # Lists that others may add to where git does not declare them, and that go with the object.
+    contents: Sequence[str] = ()
     immutable = False  # See Shape.
     token_lasts: float | None = None
 
@@ -71,11 +72,18 @@ class Kind(ABC):
         """The object with this spec's `names`."""
         return await self.get(self.name_of(spec))
 
-    async def tagged(self, key: str, value: str) -> list[Object]:
+    async def tagged(self, key: str, value: str, spec: Document) -> list[Object]:
+        """The objects with this tag. `spec` says where to look, if they are listed by parent."""
         return [one async for one in self.all() if one.tags.get(key) == value]
 
     async def made_with(self, spec: Document, token: str) -> Object | None:
         """For a type that has a better sign of its create than a tag or a name."""
+        return None
+
+    async def doubt_about_absence(
+        self, spec: Document, is_equal: Callable[[Object], bool]
+    ) -> str | None:
+        """Why a nameless object may exist, though none was found by its tags."""
         return None
 
     async def all(self) -> AsyncIterator[Object]:

@@ -12,6 +12,7 @@ from gitsync.model.references import has_expression
 from gitsync.model.wording import did_you_mean
 from gitsync.provider import Document, GitsyncError
 from gitsync.providers.aws.policies import canonical_policy, in_order
+from gitsync.providers.aws.transforms import Transforms
 
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "string": ((str,), "text"),
@@ -34,7 +35,12 @@ class Schema:
         self.identifier = [path[0] for path in self._pointers("primaryIdentifier")]
         self.read_only = self._pointers("readOnlyProperties")
         self.create_only = self._fields("createOnlyProperties")
-        self.write_only = self._fields("writeOnlyProperties")
+        self.write_only = [
+            format_path(tuple(step for step in path if step != "*"))
+            for path in self._pointers("writeOnlyProperties")
+        ]
+        self.resent = self._fields("writeOnlyProperties")  # Lists can only be sent whole.
+        self.transforms = Transforms(document.get("propertyTransform", {}))
         # A read-only identifier in a spec says which object to adopt.
         self.pins = [name for name in self.identifier if (name,) in self.read_only]
 

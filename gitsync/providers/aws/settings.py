@@ -65,6 +65,8 @@ class AwsSettings(Settings):
             raise ValueError("give both `access_key_id` and `secret_access_key`, or neither")
         if self.profile and self.access_key_id:
             raise ValueError("give `profile` or `access_key_id`, not both")
-        if find_spec("boto3") is None:
-            raise ValueError("an aws target needs boto3. In a clone, run pip install '.[aws]'")
+        if missing := [name for name in ("boto3", "jsonata") if find_spec(name) is None]:
+            raise ValueError(
+                f"an aws target needs {missing[0]}. In a clone, run pip install '.[aws]'"
+            )
         return self

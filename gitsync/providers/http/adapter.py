@@ -1,6 +1,7 @@
 """The adapter for `type: http`."""
 
 import contextlib
+import json
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
@@ -67,6 +68,12 @@ class HttpAdapter(Adapter):
 
     def normalise(self, ref: Ref, fields: Document) -> Document:
         return fields | {n: self._name(fields[n]) for n in self._kind(ref).identity if n in fields}
+
+    def credential_digest(self) -> str:
+        settings = self.settings
+        given = [settings.token, *settings.secret_headers.values()]
+        material = [settings.headers, [secret.reveal() for secret in given if secret]]
+        return self.context.digest(json.dumps(material, sort_keys=True).encode())
 
     def check_update(self, subject: Subject, edits: Sequence[Edit]) -> None:
         kind = self._kind(subject.ref)

@@ -64,7 +64,7 @@ class Kind(Settings):
     resend: Names = Field(default_factory=list)
     defaults: dict[Path, Any] = Field(default_factory=dict)
     imported: Paths = Field(default_factory=list, alias="import")
-    holds_data: bool = False
+    holds_data: bool | None = None  # Unset, the target's `stateless` decides.
 
     @model_validator(mode="after")
     def _can_be_found(self) -> Self:

@@ -1,7 +1,6 @@
 """The program's JSON plan, as changes."""
 
-from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gitsync.model.change import UNKNOWN, Action, Change
@@ -23,20 +22,6 @@ _ACTIONS = {
     ("forget", "create"): Action.CREATE,
     ("create", "forget"): Action.CREATE,
 }
-_HOLD_DATA = (
-    *("*_bucket", "*_table", "*_database", "*_db", "*_volume", "*_disk", "*_snapshot", "*_queue"),
-    *("*_db_instance", "*_database_instance", "*_file_system", "*_filesystem", "*_dataset"),
-    *("*_repository", "*_namespace", "*_namespace_v1", "*_persistent_volume*", "*_vault"),
-    *("*_kms_key", "*_crypto_key", "*_secret", "*_user_pool", "*_log_group", "*_stream"),
-    *("*_storage_account", "*_storage_container", "*_storage_share", "*_resource_group"),
-    *("*sql_server", "*_flexible_server", "*_cosmosdb_account", "*_redis_*", "*_schema"),
-    *("*_cluster", "*_replication_group", "*search_domain", "google_project"),
-    *("google_spanner_instance", "google_bigtable_instance", "google_filestore_instance"),
-    *("*_zone", "*_managed_instance", "*_cosmosdb_*_container", "*_cosmosdb_*_collection"),
-    *("*_mariadb_server", "*_volume_v[0-9]", "*_secret_v1", "*kafka_topic", "gitlab_project"),
-    "*_custom_resource_definition",
-)
-_HOLD_NONE = ("*_route_table", "aws_ecs_cluster")
 
 
 def learn_secrets(plan: Document, sensitive: Sensitive) -> None:
@@ -56,7 +41,7 @@ def learn_secrets(plan: Document, sensitive: Sensitive) -> None:
 
 
 def resource_changes(
-    plan: Document, sensitive: Sensitive, also_hold_data: Sequence[str]
+    plan: Document, sensitive: Sensitive, holds_data: Callable[[str, Document], bool]
 ) -> Iterator[Change]:
     drifted = {one["address"] for one in plan.get("resource_drift", ())}
     for one in plan.get("resource_changes", ()):
@@ -70,8 +55,7 @@ def resource_changes(
             ref=ref,
             action=action,
             fields=tuple(_fields(change, (), sensitive)) if is_shown else (),
-            holds_data=_matches(kind, also_hold_data)
-            or (_matches(kind, _HOLD_DATA) and not _matches(kind, _HOLD_NONE)),
+            holds_data=holds_data(kind, change.get("before") or change.get("after") or {}),
             note=mask("; ".join(_remarks(one, one["address"] in drifted))) or None,
             instance=str((change.get("before") or {}).get("id") or ""),
             before=_document(ref, change.get("before")),
@@ -99,10 +83,6 @@ def output_fields(plan: Document, sensitive: Sensitive) -> tuple[FieldChange, ..
 
 def address_of(address: str, deposed: str | None) -> str:
     return f"{address} (deposed {deposed})" if deposed else address
-
-
-def _matches(kind: str, globs: Sequence[str]) -> bool:
-    return any(fnmatchcase(kind, glob) for glob in globs)
 
 
 def _ref(one: Document) -> Ref:

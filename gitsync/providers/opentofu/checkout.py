@@ -163,6 +163,10 @@ class Checkout:
     def ended_cleanly(self, run: str) -> bool:
         return (self._receipts / run).exists()
 
+    def created_in(self, run: str) -> int:
+        """How many resources a run that ended cleanly made."""
+        return int((self._receipts / run).read_text() or 0)
+
     def drop_receipts(self, *, but: str) -> None:
         for receipt in self._receipts.iterdir():
             if receipt.name != but:

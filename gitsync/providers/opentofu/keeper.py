@@ -1,7 +1,8 @@
 """Runs an apply on the agent's behalf, and outlives it: keeper.py RECEIPT PROGRAM ARGUMENT...
 
 The end of standard input, by the agent's choice or by its death, interrupts the program once: a
-second signal would make it quit without saving. RECEIPT exists whenever no work is unaccounted for.
+second signal would make it quit without saving. RECEIPT exists whenever no work is unaccounted for,
+and then says how many resources the program created.
 This is run as a script, with nothing but the standard library.
 """
 
@@ -24,8 +25,18 @@ def main(receipt: str, *argv: str) -> int:
     threading.Thread(target=_interrupt_when_told, args=[program], daemon=True).start()
     status = program.wait()
     if status in (0, 1):  # Anything else is a signal or a crash.
-        os.close(os.open(receipt, os.O_CREAT | os.O_WRONLY, 0o600))
+        created = str(_created()).encode()
+        os.write(os.open(receipt, os.O_CREAT | os.O_WRONLY, 0o600), created)
     return 1 if status else 0
+
+
+def _created() -> int:
+    """Reads the program's messages back from standard output, which is a file."""
+    with os.fdopen(1, "rb", closefd=False) as output:
+        output.seek(0)
+        return sum(
+            b'"type":"apply_complete"' in line and b'"action":"create"' in line for line in output
+        )
 
 
 def _interrupt_when_told(program: "subprocess.Popen[bytes]") -> None:

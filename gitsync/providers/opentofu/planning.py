@@ -1,15 +1,17 @@
 """Plans one module, and decides what about the plan needs a person."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from gitsync.model.change import Action, Cause, Change, Key
-from gitsync.model.provider import Memo, Record
+from gitsync.model.provider import Context, Memo, Record
 from gitsync.model.resource import Ref
 from gitsync.providers.opentofu.changes import learn_secrets, output_fields, resource_changes
 from gitsync.providers.opentofu.checkout import Checkout, SavedPlan
 from gitsync.providers.opentofu.module import Module
 from gitsync.providers.opentofu.settings import OpenTofuTarget
 from gitsync.providers.opentofu.state import State
+from gitsync.providers.opentofu.stateless import holds_data
 
 WHOLE = "module"  # The key of the change that stands for the module itself. No address is so short.
 _TAKE_OVER = "`gitsync sync --take-over` goes on from the state as it is"
@@ -45,12 +47,15 @@ def memo_of(module: Module, state: State) -> Memo:
     }
 
 
-async def plan_module(request: Request, checkout: Checkout, settings: OpenTofuTarget) -> Planned:
+async def plan_module(
+    request: Request, checkout: Checkout, settings: OpenTofuTarget, context: Context
+) -> Planned:
     await checkout.prepare()
     saved = await checkout.plan(destroy=request.destroy)
     state = saved.state
     learn_secrets(saved.content, checkout.sensitive)
-    changes = list(resource_changes(saved.content, checkout.sensitive, settings.holds_data))
+    judge = partial(holds_data, always=settings.holds_data, context=context)
+    changes = list(resource_changes(saved.content, checkout.sensitive, judge))
     doubt = _doubt(request, state, checkout)
     # A doubt is never mere drift, which may only be reported.
     cause = Cause.COMMIT if doubt else request.cause
@@ -81,6 +86,9 @@ def _doubt(request: Request, state: State, checkout: Checkout) -> str | None:
             "Look for such resources and import them"
         )
     if not memo.get("size"):
+        # A first apply that was interrupted has left no record of its state.
+        if "run" in memo and not state.size and (made := checkout.created_in(memo["run"])):
+            return f"its state, which listed {made} resources, is missing. Restore it"
         return None
     if not state.lineage or (state.lineage != memo["lineage"] and not state.size):
         return f"its state, which listed {memo['size']} resources, is missing. Restore it"

@@ -168,7 +168,7 @@ class OpenTofuProvider:
         async with checked_out(
             request.module, self._settings, self._context, unmerged=scope.unmerged
         ) as checkout:
-            planned = await plan_module(request, checkout, self._settings)
+            planned = await plan_module(request, checkout, self._settings, self._context)
         settled = (
             {} if planned.changes else {request.key: memo_of(request.module, planned.saved.state)}
         )

@@ -33,7 +33,7 @@ class OpenTofuTarget(Settings):
     ] = Field(default_factory=dict)
     cli_config: ConfigPath | None = None
     plan_pull_requests: bool = False
-    holds_data: Names = Field(default_factory=list)  # Globs of resource types.
+    holds_data: Names = Field(default_factory=list)  # Globs of types that are never stateless.
     timeout: Duration = 3600.0
     lock_timeout: Duration = 30.0
 

@@ -70,6 +70,7 @@ async def test_an_import_finds_children_through_parents_and_changes_no_field(git
     settings = gitea_target(gitea)
     del settings["type"]
     settings["kinds"]["Label"]["import"] = "color"
+    del settings["stateless"]  # Every target has it, so the engine reads it.
     provider = HttpProvider(HttpProvider.Settings(**settings), CONTEXT)
     selectors = [f"{kind}/{org}" for kind in ("Organization", "Repository", "Label")]
     found = [one.body for one in await provider.discover(Scope("s"), selectors)]

@@ -1,5 +1,6 @@
 """Replies that a real server cannot be made to give at will."""
 
+from dataclasses import replace
 from urllib.parse import unquote
 
 import httpx
@@ -154,3 +155,42 @@ async def test_a_link_that_is_no_url_is_an_error(api):
     api.instead = lambda _: web.json_response({"things": []}, headers=link)
     with pytest.raises(GitsyncError, match="not a URL"):
         await api.driver.plan({"name": "a"})
+
+
+@pytest.mark.parametrize(
+    ("setting", "stateless", "is_held"),
+    [
+        ({}, (), True),
+        ({}, ("Th*",), False),
+        ({"holds_data": True}, ("Thing",), True),
+        ({"holds_data": False}, (), False),
+    ],
+)
+async def test_a_deletion_is_held_unless_its_kind_is_stateless(api, setting, stateless, is_held):
+    await api.driver.sync({"name": "a"})
+    context = replace(CONTEXT, stateless=stateless)
+    [change] = await planned_with(api, context, kinds={"Thing": THING | setting})
+    assert (change.action, change.holds_data) == ("delete", is_held)
+
+
+async def test_what_a_new_token_cannot_see_is_neither_forgotten_nor_made_again(api):
+    await api.driver.sync({"name": "a"})
+    absent = web.json_response
+    api.instead = lambda request: (
+        absent({"things": []}) if request.path.endswith("things") else absent({}, status=404)
+    )
+    for declared in ([], [{"name": "a"}]):
+        [change] = await planned_with(api, CONTEXT, *declared, token="dummy-weak-token")
+        assert "credentials changed" in change.hold
+        assert not any(change.hold for change in await planned_with(api, CONTEXT, *declared))
+
+
+async def planned_with(api, context, *declared, **settings):
+    """The changes that a target with other settings plans, from the same records."""
+    given = {"base_url": api.driver.provider.adapter.settings.base_url, "kinds": {"Thing": THING}}
+    driver = Driver(HttpProvider(HttpProvider.Settings(**given | settings), context), "Thing")
+    driver.records = api.driver.records
+    try:
+        return (await driver.plan(*declared)).changes
+    finally:
+        await driver.provider.close()

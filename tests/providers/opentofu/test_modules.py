@@ -207,6 +207,17 @@ def test_state_is_saved_and_unlocked_when_the_agent_ends_in_an_apply(tofu, endin
     assert tofu.ids()["a"] == first
 
 
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_state_that_is_lost_after_an_interrupted_first_apply_is_missed(tofu, ending):
+    agent, _ = start_slow_apply(tofu)
+    agent.send_signal(ending)
+    agent.wait()
+    until(lambda: list(tofu.folder.glob(".gitsync/**/receipts/*")), "the program has ended")
+    tofu.state_file().unlink()
+    (tofu.folder / "go").touch()
+    assert "is missing" in tofu.run("sync", code=3)["message"]
+
+
 def test_a_pause_does_not_hide_the_failure_of_an_apply(tofu):
     start_slow_apply(tofu, then="exit 7")
     tofu.project.run("pause", "infra/a", "--reason", "a test")

@@ -73,7 +73,7 @@ def test_no_marked_value_is_shown_whatever_its_shape(before, after):
     }
     sensitive = Sensitive()
     learn_secrets(plan, sensitive)
-    [found] = resource_changes(plan, sensitive, ())
+    [found] = resource_changes(plan, sensitive, lambda *_: False)
     assert "§" not in repr(found.fields)
 
 
@@ -95,21 +95,6 @@ async def test_a_failed_plan_is_not_answered_from_an_earlier_one(repo, tmp_path,
     for fresh_since in (time.monotonic(), None):
         with pytest.raises(GitsyncError, match=r"m/main\.tf:1"):
             await plan(fresh_since)
-
-
-@pytest.mark.parametrize(
-    "kind",
-    [
-        *("aws_route53_zone", "google_dns_managed_zone", "azurerm_mssql_managed_instance"),
-        *("azurerm_cosmosdb_sql_container", "openstack_blockstorage_volume_v3", "kafka_topic"),
-        *("kubernetes_custom_resource_definition", "gitlab_project", "azurerm_mariadb_server"),
-    ],
-)
-def test_deleting_a_common_store_of_data_is_marked_so(kind):
-    one = {"address": f"{kind}.n", "mode": "managed", "type": kind}
-    plan = {"resource_changes": [one | {"change": {"actions": ["delete"]}}]}
-    [found] = resource_changes(plan, Sensitive(), ())
-    assert found.holds_data
 
 
 def test_the_credentials_of_a_backend_are_secret_fields(repo):

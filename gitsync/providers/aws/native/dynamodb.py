@@ -44,7 +44,6 @@ _INDEX = {
 class Table(Native):
     service = "dynamodb"
     names = ("TableName",)
-    holds_data = True
     schema = resource(
         mapping(
             *("TableName", "KeySchema", "AttributeDefinitions"),

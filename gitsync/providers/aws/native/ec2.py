@@ -39,7 +39,7 @@ class Ec2(Native):
     async def ids(self) -> Sequence[str]:
         return [one[self.id_field] for one in await self._described({})]
 
-    async def tagged(self, key: str, value: str) -> list[Object]:
+    async def tagged(self, key: str, value: str, spec: Document) -> list[Object]:
         return [await self._object(one) for one in await self._described({f"tag:{key}": value})]
 
     async def first(self, filters: dict[str, str]) -> Object | None:

@@ -25,6 +25,7 @@ _TRUST, _BOUNDARY = "AssumeRolePolicyDocument", "PermissionsBoundary"
 class Role(Native):
     service = "iam"
     names = ("RoleName",)
+    contents = ("Policies",)
     schema = resource(
         mapping(
             "RoleName",

@@ -41,7 +41,6 @@ class HostedZone(Native):
     service = "route53"
     names = ("Name",)  # AWS allows a second zone of a name, which no resolver would ask.
     tag_property = "HostedZoneTags"
-    holds_data = True
     schema = resource(
         mapping("Name", Name=text(), HostedZoneConfig=mapping(Comment=text()), HostedZoneTags=TAGS),
         identifier=["Id"],

@@ -13,7 +13,6 @@ from gitsync.providers.aws.tags import Tags, as_list, as_mapping
 class Bucket(Native):
     service = "s3"
     names = ("BucketName",)
-    holds_data = True
     schema = resource(
         mapping(
             "BucketName",

@@ -56,6 +56,7 @@ _DIRECTIONS = {
 
 
 class SecurityGroup(Ec2):
+    contents = ("SecurityGroupIngress",)
     noun, id_field, id_filter = "security_group", "GroupId", "group-id"
     names = ("VpcId", "GroupName")
     schema = resource(

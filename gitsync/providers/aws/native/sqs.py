@@ -45,7 +45,6 @@ _ATTRIBUTES = _FIFO_ONLY | {
 class Queue(Native):
     service = "sqs"
     names = ("QueueName",)
-    holds_data = True
     schema = resource(
         mapping("QueueName", QueueName=text(), Tags=TAGS, **_ATTRIBUTES),
         identifier=names,
