@@ -16,6 +16,6 @@ ENV PATH=/opt/gitsync/bin:$PATH \
     CHECKPOINT_DISABLE=1
 USER 65532:65532
 WORKDIR /var/lib/gitsync
-EXPOSE 8420
+EXPOSE 8420 8421
 ENTRYPOINT ["tini", "--", "gitsync"]
 CMD ["run"]

@@ -27,7 +27,7 @@ log = structlog.get_logger()
 _GLANCE_SECONDS = 2.0  # By content, which also sees through Kubernetes' swapped links.
 _LONG_PASS_SECONDS = 5.0
 _RELOAD_PATIENCE_SECONDS = 3600.0
-_NEED_A_RESTART = ("listen", "state", "tls")
+_NEED_A_RESTART = ("listen", "metrics_listen", "state", "tls")
 
 
 @contextlib.asynccontextmanager

@@ -2,7 +2,7 @@
 image: gitsync:0.1.0
 imagePullSecrets: []
 
-# gitsync.yaml, without `listen` and `state`. The agent takes up a change without a restart.
+# gitsync.yaml, without `listen`, `metrics_listen` and `state`. A change needs no restart.
 # A target `{type: kubernetes}` is the cluster that it runs in.
 config: {}
 
@@ -60,7 +60,7 @@ ingress:
   host: ""
   tlsSecret: ""
   annotations: {}
-  # Use [/webhooks] to expose nothing else. /metrics needs no token, and names the stacks.
+  # Use [/webhooks] to expose nothing else. The port `metrics` is never exposed.
   paths: [/]
 
 serviceMonitor:
@@ -70,6 +70,10 @@ serviceMonitor:
 # With more than one replica.
 disruptionBudget:
   maxUnavailable: 1
+
+# An OpenTofu apply that is interrupted has 30 minutes to finish its calls and save its state.
+# With no apply under way, the agent stops within seconds.
+terminationGracePeriodSeconds: 1920
 
 podAnnotations: {}
 nodeSelector: {}

@@ -80,8 +80,10 @@ def of_config() -> Schema:
     entry = _mapping({key: one for key, one in keys.items() if key != "each"})
     keys["each"] = _or_empty({"type": "object", "additionalProperties": _or_empty(entry)})
     host = _or_empty({"$ref": "#/definitions/config.ChartHost"})
+    address = _or_empty({**_TEXT, "pattern": r":\d{1,5}$"})
     schema["properties"] |= {
-        "listen": _or_empty({**_TEXT, "pattern": r":\d{1,5}$"}) | {"default": "127.0.0.1:8420"},
+        "listen": address | {"default": "127.0.0.1:8420"},
+        "metrics_listen": address,
         "chart_hosts": {
             "type": ["array", "object", "null"],
             "items": _TEXT,

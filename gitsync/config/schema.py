@@ -57,6 +57,7 @@ def _address(value: Any) -> tuple[str, int]:
     return found[1] or "0.0.0.0", int(found[2])
 
 
+Address = Annotated[tuple[str, int], BeforeValidator(_address)]
 Name = Annotated[str, AfterValidator(_name)]
 RepositoryPath = Annotated[str, AfterValidator(_repository_path)]
 
@@ -146,6 +147,12 @@ class Grants(Settings):
     repositories: Names = Field(default_factory=list)  # Default: the stack's own; so for targets.
     targets: Names = Field(default_factory=list)
     namespaces: Names = Field(min_length=1)  # Globs. "*" includes what is in no namespace.
+    # The keys of `chart_hosts` whose logins they may use, as globs. It is kept out of the repr,
+    # which is a part of each render's stored digest.
+    chart_logins: Names = Field(default_factory=list, repr=False)
+
+    def allow_login(self, host: str) -> bool:
+        return any(fnmatchcase(host, pattern.lower()) for pattern in self.chart_logins)
 
     def allow(self, namespace: str | None) -> bool:
         if namespace is None:
@@ -189,7 +196,8 @@ class Config(ChartSources, RuleSettings, WebSettings, AlertSettings):
     state: ConfigPath = Field(default=Path(".gitsync"), validate_default=True)
     database: Secret | None = None  # PostgreSQL, for replicas.
     key: Secret | None = None  # Default: the state folder's own.
-    listen: Annotated[tuple[str, int], BeforeValidator(_address)] = ("127.0.0.1", 8420)
+    listen: Address = ("127.0.0.1", 8420)
+    metrics_listen: Address | None = None  # With it, /metrics on `listen` needs a token.
     url: str | None = None
     history: int = Field(default=100, ge=1)  # Runs kept for each stack.
     tokens: list[TokenSettings] = Field(default_factory=list)
@@ -198,6 +206,12 @@ class Config(ChartSources, RuleSettings, WebSettings, AlertSettings):
     stacks: dict[Annotated[str, AfterValidator(_stack_name)], StackSettings] = Field(
         default_factory=dict
     )
+
+    @model_validator(mode="after")
+    def _separate_ports(self) -> Self:
+        if self.metrics_listen == self.listen and self.listen[1]:
+            raise ValueError("metrics_listen is the same address as listen. Give it another port")
+        return self
 
     def wire_outputs(self, published: dict[str, str], used: dict[str, list[str]]) -> None:
         self._published, self._outputs_used = published, used

@@ -15,6 +15,7 @@ from gitsync.config.web import GroupSettings, OidcSettings
 from gitsync.engine.asking.commands import Caller, Commands
 from gitsync.engine.reading.catalog import matches
 from gitsync.model.errors import GitsyncError
+from gitsync.server.switch import ON_METRICS_PORT
 from gitsync.store.sessions import Session, Sessions
 
 _bearer = HTTPBearer(
@@ -45,7 +46,7 @@ class Identity:
         return operator
 
     def require_all_stacks(self, why: str) -> None:
-        if not self._has_all_stacks():
+        if not self.has_all_stacks:
             raise HTTPException(403, f"{why}, and {self.name} is limited to some stacks")
 
     def chooser(self, patterns: Sequence[str]) -> Callable[[str], bool]:
@@ -53,13 +54,14 @@ class Identity:
 
         def is_chosen(stack: str) -> bool:
             if not stack:
-                return not patterns and self._has_all_stacks()
+                return not patterns and self.has_all_stacks
             is_asked = not patterns or any(matches(stack, pattern) for pattern in patterns)
             return is_asked and self.may_see(stack)
 
         return is_chosen
 
-    def _has_all_stacks(self) -> bool:
+    @property
+    def has_all_stacks(self) -> bool:
         return "*" in self.scope or "**" in self.scope
 
     def _operating(self) -> "Identity":
@@ -82,8 +84,16 @@ def cookie_name(request: Request, purpose: str = "session") -> str:
     return f"{prefix}gitsync-{purpose}-{request.app.state.database.store_id[:8]}"
 
 
-def session_for_token(request: Request, given: str) -> Session | None:
+async def _presented_token(request: Request, given: str) -> TokenSettings | None:
+    """The token that a caller has sent. After several wrong ones, the answer takes its time."""
     found = _token_where(request, lambda text: _same(text, given))
+    address = request.client.host if request.client else ""
+    await request.app.state.guesses.slow_down(address, found.name if found else None)
+    return found
+
+
+async def session_for_token(request: Request, given: str) -> Session | None:
+    found = await _presented_token(request, given)
     return Session(name=found.name, token=_digest(request, "token", given)) if found else None
 
 
@@ -127,7 +137,12 @@ async def _identity(
     request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 ) -> Identity:
     bearer = given.credentials if given else None
-    if (identity := await _identify(request, bearer)) is None:
+    if bearer is None:
+        identity = await _identify(request, None)
+    else:
+        token = await _presented_token(request, bearer)
+        identity = Identity(token.name, [token]) if token else None
+    if identity is None:
         raise HTTPException(
             401,
             "a valid token is needed. Send it as `Authorization: Bearer`; the state folder has one",
@@ -146,6 +161,13 @@ async def _identity(
 
 
 Known = Annotated[Identity, Depends(_identity)]
+
+
+async def may_read_metrics(request: Request) -> None:
+    """Where metrics have a port of their own, the main one gives them only for a token."""
+    if request.app.state.engine.config.metrics_listen and not request.scope.get(ON_METRICS_PORT):
+        identity = await _identity(request, await _bearer(request))
+        identity.require_all_stacks("the metrics name every stack")
 
 
 async def _caller(identity: Known) -> Caller:

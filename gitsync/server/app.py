@@ -19,7 +19,9 @@ from gitsync.model.snapshot import Snapshot
 from gitsync.server import api, probes, webhooks
 from gitsync.server.access import Viewer
 from gitsync.server.errors import Error, as_response, documented
+from gitsync.server.guessing import Guesses
 from gitsync.server.middleware import EndingStreams, Guarded
+from gitsync.server.scope import Scoped
 
 if TYPE_CHECKING:
     from gitsync.review.desk import Desk
@@ -73,6 +75,7 @@ def create_app(
     app.state.engine, app.state.tokens, app.state.read_folder = engine, tokens, read_folder
     app.state.desks, app.state.bursts = desks, webhooks.Bursts(engine.sources.cue)
     app.state.oidc, app.state.stopping = engine.config.oidc, asyncio.Event()
+    app.state.guesses = Guesses()
     for router in api.ROUTERS:
         app.include_router(router, prefix="/api/v1", responses=documented(_API_ERRORS))
     app.include_router(_service, responses={401: {"model": Error, "description": _API_ERRORS[401]}})
@@ -82,6 +85,7 @@ def create_app(
         from gitsync.server.pages import add_pages
 
         add_pages(app)
+    app.add_middleware(Scoped)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.WEBHOOK_BYTES)
     app.add_middleware(EndingStreams, stopping=app.state.stopping)
     app.add_middleware(Guarded)

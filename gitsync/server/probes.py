@@ -1,7 +1,9 @@
-"""The open routes: for an orchestrator, and for Prometheus."""
+"""The routes for an orchestrator and for Prometheus."""
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, Depends, HTTPException, Request
 from fastapi.responses import PlainTextResponse
+
+from gitsync.server.access import may_read_metrics
 
 router = APIRouter()
 
@@ -22,8 +24,8 @@ async def readyz(request: Request) -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@router.get("/metrics", response_class=PlainTextResponse, dependencies=[Depends(may_read_metrics)])
 async def metrics(request: Request) -> PlainTextResponse:
-    """In Prometheus' text format."""
+    """In Prometheus' text format. With `metrics_listen` it needs a token for all stacks here."""
     text = await request.app.state.insight.metrics.exposition()
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 import structlog
 import uvicorn
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gitsync.config.schema import Config
 from gitsync.model.errors import GitsyncError
-from gitsync.server.switch import Switch
+from gitsync.server.switch import ON_METRICS_PORT, Switch
 from gitsync.server.tls import Certificate
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ log = structlog.get_logger()
 
 _DRAIN_SECONDS = 3
 _LINGER_SECONDS = 0.3
+_MONITORING = ("/metrics", "/healthz", "/readyz")
 
 
 class _Server(uvicorn.Server):
@@ -47,6 +50,20 @@ class _Server(uvicorn.Server):
                     transport.abort()
 
 
+class _MetricsPort:
+    """What `metrics_listen` serves: the metrics and the probes, with no token, and nothing else."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] in _MONITORING:
+            await self._app({**scope, ON_METRICS_PORT: True}, receive, send)
+        else:
+            body = {"error": f"this port serves only {', '.join(_MONITORING)}"}
+            await JSONResponse(body, 404)(scope, receive, send)
+
+
 @contextlib.asynccontextmanager
 async def serving(app: "FastAPI | Switch", config: Config) -> AsyncIterator[str]:
     """Gives the URL at which this machine reaches it, which is never one that needs TLS."""
@@ -56,13 +73,16 @@ async def serving(app: "FastAPI | Switch", config: Config) -> AsyncIterator[str]
         if tls:
             log.info("listening with TLS", url=url)
             url = await closing.enter_async_context(_listening(app, "127.0.0.1", 0, None))
+        if config.metrics_listen:
+            metrics = _listening(_MetricsPort(app), *config.metrics_listen, None, "metrics_listen")
+            log.info("serving metrics", url=await closing.enter_async_context(metrics))
         closing.callback(app.state.stopping.set)
         yield url
 
 
 @contextlib.asynccontextmanager
 async def _listening(
-    app: "FastAPI | Switch", host: str, port: int, tls: ssl.SSLContext | None
+    app: ASGIApp, host: str, port: int, tls: ssl.SSLContext | None, key: str = "listen"
 ) -> AsyncIterator[str]:
     is_v6 = ":" in host
     try:
@@ -70,7 +90,7 @@ async def _listening(
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         cause = f"cannot listen on {host}:{port}: {error.strerror}"
-        raise GitsyncError(cause, remedy="Change `listen` in gitsync.yaml.") from None
+        raise GitsyncError(cause, remedy=f"Change `{key}` in gitsync.yaml.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     settings = uvicorn.Config(
         app,

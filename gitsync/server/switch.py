@@ -12,6 +12,8 @@ from starlette.types import Receive, Scope, Send
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
+ON_METRICS_PORT = "gitsync.on_metrics_port"  # A key of the ASGI scope.
+
 _WAIT_SECONDS = 5.0
 _DRAIN_SECONDS = 3.0
 

@@ -3,12 +3,15 @@ its Pod would: with the chart's own settings, Secrets and service account token.
 
 import base64
 import json
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
+from gitsync.engine import engine
+from gitsync.providers.opentofu import keeper
 from tests.support.processes import need, until
 from tests.support.project import Project
 
@@ -49,6 +52,7 @@ class Pod(Project):
                 (folder / name).write_text(text)
         settings = json.loads(cluster.get(f"{self.api}/configmaps/gitsync")["data"]["gitsync.yaml"])
         assert (settings["listen"], settings["state"]) == ("0.0.0.0:8420", "/var/lib/gitsync/state")
+        assert settings.pop("metrics_listen") == "0.0.0.0:8421"
         self.settings = settings | {"listen": self.settings["listen"], "state": ".gitsync"}
         self.configure()
 
@@ -91,6 +95,29 @@ def test_every_option_is_accepted_under_the_restricted_pod_security_standard(clu
         text=True,
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_metrics_and_probes_use_a_port_that_the_ingress_does_not_expose():
+    values = {"ingress": {"enabled": True, "host": "a"}, "serviceMonitor": {"enabled": True}}
+    text = helm("template", "gitsync", CHART, values=values)
+    specs = {d["kind"]: d.get("spec") or d.get("data") for d in yaml.safe_load_all(text)}
+    [container] = specs["Deployment"]["template"]["spec"]["containers"]
+    in_pod = {port["name"]: port["containerPort"] for port in container["ports"]}
+    served = {port["name"]: in_pod[port["targetPort"]] for port in specs["Service"]["ports"]}
+    metrics = int(json.loads(specs["ConfigMap"]["gitsync.yaml"])["metrics_listen"].split(":")[1])
+    probes = [probe["httpGet"]["port"] for key, probe in container.items() if "Probe" in key]
+    assert [in_pod[name] for name in probes] == [metrics] * 3
+    assert served[specs["ServiceMonitor"]["endpoints"][0]["port"]] == metrics
+    [path] = specs["Ingress"]["rules"][0]["http"]["paths"]
+    assert served[path["backend"]["service"]["port"]["name"]] != metrics
+
+
+def test_a_pod_and_the_unit_outwait_an_interrupted_opentofu_apply():
+    documents = yaml.safe_load_all(helm("template", "gitsync", CHART))
+    [pod] = (d["spec"]["template"]["spec"] for d in documents if d["kind"] == "Deployment")
+    unit = re.search(r"TimeoutStopSec=(\d+)\n", (ROOT / "deploy/gitsync.service").read_text())
+    needed = engine._GRACE_SECONDS + keeper.GRACE_SECONDS
+    assert min(pod["terminationGracePeriodSeconds"], int(unit[1])) > needed
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,6 @@ async def test_no_route_shows_or_steers_a_stack_outside_the_scope(held):
                 content = {}  # Asking for all gives only the caller's own.
             if not re.search("POST.*(forget|pause|rollback)", method + url):
                 status, text = await fetch(client, method, url, **content)
-                text = text.replace("waiting for apps/payroll", "")  # A stack's own message.
                 assert status < 500 and not re.search("payroll|salaries", text), (method, url, text)
     assert await held.commands.history(["apps/payroll"], 1000) == before
     assert "payroll" in (await held.bearer("admin").get("/stacks/apps/web")).text

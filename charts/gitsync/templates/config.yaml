@@ -5,7 +5,7 @@
 {{- if and $config.database (not $config.key) }}
 {{- fail "config.database needs config.key, which every replica shares" }}
 {{- end }}
-{{- $config = merge (dict "listen" "0.0.0.0:8420" "state" "/var/lib/gitsync/state") (deepCopy $config) }}
+{{- $config = merge (dict "listen" "0.0.0.0:8420" "metrics_listen" "0.0.0.0:8421" "state" "/var/lib/gitsync/state") (deepCopy $config) }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

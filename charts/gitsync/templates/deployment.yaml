@@ -1,5 +1,4 @@
 {{- $claims := and .Values.persistence.enabled (not .Values.config.database) }}
-{{- $scheme := ternary "HTTPS" "HTTP" (not (empty .Values.config.tls)) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -20,7 +19,7 @@ spec:
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 120
+      terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -49,17 +48,18 @@ spec:
           {{- end }}
           ports:
             - {name: http, containerPort: 8420}
+            - {name: metrics, containerPort: 8421}
           startupProbe:
-            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
             failureThreshold: 150
           livenessProbe:
-            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            httpGet: {path: /healthz, port: metrics}
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+            httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}

@@ -5,6 +5,7 @@ spec:
   selector: {{- include "gitsync.selector" . | nindent 4 }}
   ports:
     - {name: http, port: 8420, targetPort: http}
+    - {name: metrics, port: 8421, targetPort: metrics}
 {{- if .Values.ingress.enabled }}
 {{- $ingress := .Values.ingress }}
 ---
@@ -47,5 +48,5 @@ spec:
   selector:
     matchLabels: {{- include "gitsync.selector" . | nindent 6 }}
   endpoints:
-    - {port: http, path: /metrics}
+    - {port: metrics, path: /metrics}
 {{- end }}

@@ -54,7 +54,7 @@ class Helm:
         trusted = (
             {host.lower(): ChartHost() for host in repository.allowed_hosts} if repository else {}
         )
-        hosts = Hosts(trusted | self._config.chart_hosts, anonymous=job.offline)
+        hosts = Hosts(trusted | self._config.chart_hosts, job.offline, job.stack.settings.grants)
         with about(where=release.origin):
             return await Rendering(job, release, self._stores, hosts).run(declared)
 

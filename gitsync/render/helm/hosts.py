@@ -12,6 +12,7 @@ from functools import cache
 import httpx
 
 from gitsync.config.rendering import ChartHost
+from gitsync.config.schema import Grants
 from gitsync.model import limits, secrets
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.system.web import trusting
@@ -35,13 +36,28 @@ class Reply:
 class Hosts:
     allowed: Mapping[str, ChartHost]
     anonymous: bool  # Offline, no credential is used.
+    grants: Grants | None = None  # A tenant uses only the logins that it was granted.
+
+    @property
+    def rights(self) -> bool | tuple[str, ...]:
+        """For the keys of caches: what a login fetched is not given to those who lack it."""
+        if self.anonymous or not any(map(self._is_withheld, self.allowed)):
+            return self.anonymous
+        return tuple(sorted(filter(self._is_withheld, self.allowed)))
 
     def settings(self, url: httpx.URL) -> ChartHost:
+        return self.allowed[self._entry(url)]
+
+    def _is_withheld(self, entry: str) -> bool:
+        has_login = self.allowed[entry].password is not None
+        return has_login and self.grants is not None and not self.grants.allow_login(entry)
+
+    def _entry(self, url: httpx.URL) -> str:
         place = url.netloc.decode().lower()
         parents = [f"*.{place.split('.', n)[-1]}" for n in range(1, place.count(".") + 1)]
         for name in (place, *parents):
             if name in self.allowed:
-                return self.allowed[name]
+                return name
         raise GitsyncError(
             f"charts may not come from the host {place}",
             remedy="If you trust it, add it to `chart_hosts` in gitsync.yaml.",
@@ -63,7 +79,7 @@ class Hosts:
 
     def _login(self, url: httpx.URL) -> dict[str, str]:
         host = self.settings(url)
-        if self.anonymous or host.password is None:
+        if self.anonymous or host.password is None or self._is_withheld(self._entry(url)):
             return {}
         pair = f"{host.username}:{host.password.reveal()}"
         secrets.remember(pair)
@@ -123,6 +139,8 @@ class Hosts:
             remedy = "Check the host's `username` and `password` in `chart_hosts`."
             if self.anonymous:
                 remedy = "An offline render uses no credentials: run `gitsync plan` instead."
+            elif self.rights:
+                remedy = "A tenant uses only the logins that its `grants.chart_logins` names."
         kind = TemporaryError if reply.status >= 500 or reply.status == 429 else GitsyncError
         raise kind(f"{_shown(reply.url)} answered {reply.status}", remedy=remedy)
 

@@ -54,8 +54,8 @@ class _Listing:
 class Registries:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
-        self._listings: dict[tuple[str, bool], _Listing] = {}
-        self._locks: dict[tuple[str, bool], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._listings: dict[tuple[str, object], _Listing] = {}
+        self._locks: dict[tuple[str, object], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def resolve(self, hosts: Hosts, wanted: Wanted, since: float) -> str:
         """The newest version that fits. A pinned one needs no request."""
@@ -68,9 +68,9 @@ class Registries:
         return version
 
     async def archive(self, hosts: Hosts, wanted: Wanted, since: float) -> bytes:
-        """Of a resolved version. What a login fetched is not given to an offline render."""
+        """Of a resolved version. What a login fetched is kept from renders without it."""
         base = _base(hosts, wanted)
-        key = [str(base), wanted.name, wanted.version, hosts.anonymous]
+        key = [str(base), wanted.name, wanted.version, hosts.rights]
         if cached := await asyncio.to_thread(self._shelf.get, key):
             return cached
         if wanted.is_oci:
@@ -88,7 +88,7 @@ class Registries:
         self, hosts: Hosts, wanted: Wanted, since: float
     ) -> dict[str, tuple[str, str]]:
         base = _base(hosts, wanted)
-        key = str(base), hosts.anonymous
+        key = str(base), hosts.rights
         async with self._locks[key]:
             known = self._listings.get(key)
             if known is None or known.began < since:

@@ -18,6 +18,7 @@ from gitsync.model.status import Masked, State
 from gitsync.model.wording import counted
 from gitsync.server.access import Operator, Steerer
 from gitsync.server.api.shapes import Selection, Statuses
+from gitsync.server.scope import within_scope
 
 router = APIRouter()
 
@@ -67,7 +68,8 @@ async def plan_as_markdown(commands: Operator, request: Request, body: PreviewRe
     engine: Engine = request.app.state.engine
     previews = await commands.preview(body.stacks, Access.PREVIEW, _elsewhere(request, body))
     report = report_of(previews, engine, is_merged=not (body.ref or body.dir))
-    text = await asyncio.to_thread(write_comment, report, Layout(engine.config.name))
+    layout = Layout(engine.config.name)
+    text = await asyncio.to_thread(write_comment, within_scope(request, report), layout)
     return Markdown(stacks=[preview.status for preview in previews], markdown=text)
 
 

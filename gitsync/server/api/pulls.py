@@ -9,6 +9,7 @@ from fastapi.responses import PlainTextResponse
 from gitsync.engine.asking.commands import Caller
 from gitsync.server.access import Who
 from gitsync.server.api.shapes import Number
+from gitsync.server.scope import within_scope
 
 if TYPE_CHECKING:
     from gitsync.review.records import Record
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 
 router = APIRouter()
+
+_UNTOLD = "it cannot be planned. Its comment on the forge says why"
 
 
 def pull_request_for(
@@ -29,7 +32,11 @@ def pull_request_for(
         wanted = request.app.state.engine.sources.view.wanted
         ours = (name for name, one in wanted.items() if one.stack.repository == repository)
         if stacks or any(map(caller.may_see, ours)):
-            return record, record.report.model_copy(update={"stacks": stacks})
+            report = record.report.model_copy(update={"stacks": stacks})
+            if report.failure and not request.state.identity.has_all_stacks:
+                report.failure = _UNTOLD  # A conflict names files, which may be any stack's.
+            proposed = {stack.name for stack in record.report.stacks}
+            return record, within_scope(request, report, proposed)
     raise HTTPException(404, "there is no plan of such a pull request")
 
 

@@ -14,6 +14,7 @@ from gitsync.server.api.stacks import statuses_of
 from gitsync.server.pages.authors import commits_of
 from gitsync.server.pages.views import page
 from gitsync.server.pages.words import STANDINGS, TROUBLE, standing
+from gitsync.server.scope import within_scope
 
 router = APIRouter()
 
@@ -31,7 +32,8 @@ class Filters(BaseModel):
 @router.get("/")
 async def overview(caller: Who, request: Request, filters: Annotated[Filters, Query()]) -> Response:
     engine: Engine = request.app.state.engine
-    everything = await statuses_of(request, caller, ())
+    # Or a search could find a name that its results then hide.
+    everything = within_scope(request, await statuses_of(request, caller, ()))
     wanted = engine.sources.view.wanted
     stacks = {one.name: wanted[one.name].stack for one in everything if one.name in wanted}
 

@@ -32,7 +32,7 @@ async def with_token(
 ) -> Response:
     if _is_from_elsewhere(request):
         raise HTTPException(403, "this form was sent from another site")
-    if session := session_for_token(request, token.strip()):
+    if session := await session_for_token(request, token.strip()):
         return await _start(request, session, destination)
     log.warning("refused a sign-in", client=request.client and request.client.host)
     return await _form(request, destination, "That token is not valid.", 401)

@@ -14,6 +14,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from gitsync.server.errors import Refusal
 from gitsync.server.pages import words
+from gitsync.server.scope import within_scope
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -35,9 +36,10 @@ async def page(request: Request, template: str, code: int = 200, **values: Any) 
         "theme": request.cookies.get("gitsync-theme"),
         "with_query": with_query,
     }
+    shown = within_scope(request, values)
     # In a thread, so that a long diff does not stop the loop.
     text = await asyncio.to_thread(
-        lambda: _templates().get_template(f"{template}.html").render(shared | values)
+        lambda: _templates().get_template(f"{template}.html").render(shared | shown)
     )
     return HTMLResponse(text.encode(errors="replace"), code)
 

@@ -1,0 +1,142 @@
+"""Keeps the names of other stacks out of what a caller with a limited scope is told.
+
+Routes select by scope, but a stack's own messages may name others: one that it waits for, or
+that declares the same resource. Messages are stored once for all readers, so they are edited here,
+on the way out.
+"""
+
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from fastapi import Request
+from pydantic import BaseModel
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gitsync.engine.asking.graph import UNSEEN
+from gitsync.engine.engine import Engine
+
+Value = TypeVar("Value")
+
+# The fields that hold sentences, in replies and in what templates are given.
+_PROSE = {
+    *("message", "reason", "note", "notes", "error", "failure", "holds", "sentences", "example"),
+    *("repaired", "obstacle", "problems", "subject"),
+}
+_OWN_DATA = {"fields", "columns", "outputs"}  # A resource's own keys may be called anything.
+_WORD = re.compile(r"(?<![\w./:-])\w[\w.-]*+(?:/\w[\w.-]*+)*+")
+_ARTICLE = re.compile(r"\b(?:[Tt]he|[Aa]n?|[Ii]ts|[Tt]his|[Ee]ach|[Ee]very|[Nn]o) \Z")
+_RESOURCE_OF_UNSEEN = re.compile(rf"(?<!\S)\S++ \(of the stack {re.escape(UNSEEN)}\)")
+_SEVERAL_UNSEEN = re.compile(rf"{re.escape(UNSEEN)}(?:, {re.escape(UNSEEN)})++")
+
+
+class ScopeFilter:
+    def __init__(
+        self, engine: Engine, may_see: Callable[[str], bool], proposed: Collection[str] = ()
+    ) -> None:
+        """`proposed` has the stacks that exist only in a pull request."""
+        self._engine = engine
+        self._may_see = may_see
+        self._proposed = proposed
+
+    def shown(self, value: Value, *, is_prose: bool = False) -> Value:
+        """A copy of JSON data or of a report, with UNSEEN in place of each name."""
+        shown: Value = self._copy(value, is_prose)
+        return shown
+
+    def _copy(self, value: Any, is_prose: bool) -> Any:
+        if isinstance(value, str):
+            return self._text(value) if is_prose else value
+        if type(value) in (list, tuple):
+            return type(value)(self._copy(item, is_prose) for item in value)
+        if type(value) is dict and "apiVersion" not in value:
+            return {
+                key: item if key in _OWN_DATA else self._copy(item, is_prose or key in _PROSE)
+                for key, item in value.items()
+            }
+        if isinstance(value, BaseModel):
+            return value.model_copy(update=self._copy(dict(value), is_prose))
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            names = _PROSE.intersection(field.name for field in dataclasses.fields(value))
+            changes = {name: self._copy(getattr(value, name), True) for name in names}
+            return dataclasses.replace(value, **changes) if changes else value
+        return value
+
+    def _text(self, text: str) -> str:
+        text = _WORD.sub(self._word, text)
+        text = _RESOURCE_OF_UNSEEN.sub(f"a resource of {UNSEEN}", text)
+        return _SEVERAL_UNSEEN.sub(UNSEEN, text).replace(f"the stack {UNSEEN}", UNSEEN)
+
+    def _word(self, found: re.Match[str]) -> str:
+        word = found[0].rstrip(".")
+        if self._is_hidden(word):
+            return found[0] if _is_ordinary(found) else UNSEEN + found[0][len(word) :]
+        # A stack such as apps/web is named by the paths of its files too.
+        parts = word.split("/", 8)
+        folders = ("/".join(parts[:length]) for length in range(2, len(parts)))
+        is_in_hidden = any(map(self._is_hidden, folders)) and not self._may_see(word)
+        return UNSEEN + found[0][len(word) :] if is_in_hidden else found[0]
+
+    def _is_hidden(self, name: str) -> bool:
+        engine = self._engine
+        known = (engine.sources.view.wanted, engine.board.states, self._proposed)
+        return any(name in names for names in known) and not self._may_see(name)
+
+
+def _is_ordinary(found: re.Match[str]) -> bool:
+    """Whether the name is here an ordinary word, as in `the cluster` or `gitsync sync`."""
+    following = found.string[found.end() : found.end() + 6]
+    if not found[0].rstrip(".").isalpha() or following == " stack":
+        return False
+    leading = found.string[max(0, found.start() - 12) : found.start()]
+    is_program = found[0] == "gitsync" and not re.search(r"(stacks?|for|on) \Z", leading)
+    return is_program or bool(_ARTICLE.search(leading))
+
+
+def within_scope(request: Request, value: Value, proposed: Collection[str] = ()) -> Value:
+    """The value as the caller may be shown it."""
+    identity = getattr(request.state, "identity", None)
+    if identity is None or identity.has_all_stacks:
+        return value
+    return ScopeFilter(request.app.state.engine, identity.may_see, proposed).shown(value)
+
+
+class Scoped:
+    """Filters every reply in JSON and every server-sent event, errors included."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        held: Message | None = None
+        is_stream = False
+
+        def filtered(data: bytes) -> bytes:
+            return json.dumps(within_scope(request, json.loads(data))).encode()
+
+        async def filtering(message: Message) -> None:
+            nonlocal held, is_stream
+            identity = getattr(request.state, "identity", None)
+            if identity is None or identity.has_all_stacks:
+                pass
+            elif message["type"] == "http.response.start":
+                media_type = MutableHeaders(scope=message).get("content-type", "")
+                is_stream = media_type.startswith("text/event-stream")
+                if media_type.startswith("application/json"):
+                    held = message  # Until the length of its body is known.
+                    return
+            elif held:
+                message["body"] = filtered(message["body"])
+                MutableHeaders(scope=held)["content-length"] = str(len(message["body"]))
+                await send(held)
+            elif is_stream and message.get("body"):  # Each part of a stream holds whole events.
+                message["body"] = re.sub(
+                    rb"(?m)(?<=^data: )\{.*", lambda data: filtered(data[0]), message["body"]
+                )
+            await send(message)
+
+        await self._app(scope, receive, filtering)
