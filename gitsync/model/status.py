@@ -4,15 +4,17 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 
 from gitsync.model.change import Action, Cause, Change
 from gitsync.model.checks import CheckReport
+from gitsync.model.credentials import shown_fields, without_credentials
+from gitsync.model.fields import FieldChange
 from gitsync.model.plan import Ruling
 from gitsync.model.provider import Health
-from gitsync.model.secrets import mask, mask_all
+from gitsync.model.secrets import mask_all, mask_message
 
-Masked = Annotated[str, AfterValidator(mask)]
+Masked = Annotated[str, AfterValidator(mask_message)]
 
 
 class State(StrEnum):
@@ -37,6 +39,16 @@ class FieldReport(_Report):
     after: Any
     by: str | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_credentials(cls, data: Any) -> Any:
+        """For what is read from the store, where a row may be older than a rule of recognition."""
+        if not isinstance(data, dict):
+            return data
+        field = FieldChange(str(data.get("path")), data.get("before"), data.get("after"))
+        [(before, after)] = shown_fields([field])
+        return data | {"before": before, "after": after}
+
 
 class ChangeReport(_Report):
     action: Action
@@ -55,6 +67,8 @@ class ChangeReport(_Report):
 
     @classmethod
     def of(cls, change: Change) -> "ChangeReport":
+        """The one way by which a change reaches people, and so where credentials are masked."""
+        shown = shown_fields(change.fields, change.before, change.after)
         return cls(
             action=change.action,
             target=change.target,
@@ -65,10 +79,10 @@ class ChangeReport(_Report):
             cause=change.cause,
             verified=change.verified,
             fields=[
-                FieldReport(
-                    path=f.path, before=mask_all(f.before), after=mask_all(f.after), by=f.by
+                FieldReport.model_construct(
+                    path=field.path, before=mask_all(before), after=mask_all(after), by=field.by
                 )
-                for f in change.fields
+                for field, (before, after) in zip(change.fields, shown, strict=True)
             ],
             holds_data=change.holds_data,
             takes=[str(casualty.ref) for casualty in change.takes],
@@ -119,7 +133,7 @@ class StackStatus(_Report):
     changes: list[ChangeReport] = []
     notes: list[Masked] = []
     charts: list[str] = []  # In force, each with its resolved version.
-    outputs: dict[str, Any] = {}
+    outputs: Annotated[dict[str, Any], AfterValidator(without_credentials)] = {}
     since: datetime | None = None  # When its passes last came to another state or health.
     verdicts: list[VerdictReport] = []  # The rules that warn of, delay, hold or refuse its plan.
     checks: list[CheckReport] = []
