@@ -12,7 +12,7 @@ from gitsync.model.resource import Document
 from gitsync.providers.kubernetes import health
 from gitsync.providers.kubernetes.client import ApiError
 from gitsync.providers.kubernetes.cluster import Cluster
-from gitsync.providers.kubernetes.kinds import Kind, group_kind, key_of
+from gitsync.providers.kubernetes.kinds import Kind, key_of
 
 _WATCH_SECONDS = 300
 _DISCOVERY_AGE = 5.0
@@ -107,9 +107,9 @@ class Browsing:
 
 def _sighting(kind: Kind, item: Document) -> Sighting:
     live = {"apiVersion": kind.api_version, "kind": kind.name, **item}
+    condition = health.assess(kind.group_kind, live, has_status=kind.has_status)
     live["metadata"].pop("managedFields", None)
-    ref = kind.ref(live)
-    return Sighting(ref, live, health.assess(group_kind(ref), live))
+    return Sighting(kind.ref(live), live, condition)
 
 
 @contextlib.contextmanager

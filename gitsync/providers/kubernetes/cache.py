@@ -125,7 +125,7 @@ class Cache:
         unchanged = old and new and new.matches(old.memo(whole=interest.whole))
         if not unchanged and not interest.is_hook:
             self.listener.drifted(interest.stack)
-        if not (old and new and old.condition == new.condition):
+        if not (old and new and old.assessment == new.assessment):
             self.listener.health_changed(interest.stack)
 
     def contact_changed(self, feed: Feed) -> None:

@@ -119,6 +119,7 @@ class Discovery:
                 resource["namespaced"],
                 frozenset(resource.get("verbs") or ()),
                 scalable=f"{plural}/scale" in resources,
+                has_status=f"{plural}/status" in resources,
             )
             for plural, resource in resources.items()
             if "/" not in plural
@@ -137,10 +138,15 @@ def _from_aggregated(reply: Document) -> Catalogue:
                     resource["resource"],
                     resource["scope"] == "Namespaced",
                     frozenset(resource.get("verbs") or ()),
-                    any(s["subresource"] == "scale" for s in resource.get("subresources") or ()),
+                    scalable=_has_subresource(resource, "scale"),
+                    has_status=_has_subresource(resource, "status"),
                 )
                 for resource in version.get("resources") or ()
                 if (resource.get("responseKind") or {}).get("kind")
             ]
             catalogue[api_version] = None if version.get("freshness") == "Stale" else kinds
     return catalogue
+
+
+def _has_subresource(resource: Document, name: str) -> bool:
+    return any(entry["subresource"] == name for entry in resource.get("subresources") or ())

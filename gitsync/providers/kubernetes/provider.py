@@ -28,6 +28,7 @@ from gitsync.providers.kubernetes.browsing import Browsing
 from gitsync.providers.kubernetes.client import Unreachable
 from gitsync.providers.kubernetes.cluster import Cluster
 from gitsync.providers.kubernetes.health import HEALTHY
+from gitsync.providers.kubernetes.health.storage import StorageClasses
 from gitsync.providers.kubernetes.identification import identify, require_allowed
 from gitsync.providers.kubernetes.importing import Importing
 from gitsync.providers.kubernetes.inspection import Inspection
@@ -47,6 +48,7 @@ class KubernetesProvider:
     def __init__(self, settings: KubernetesSettings, context: Context) -> None:
         self._cluster = Cluster(settings, context)
         self._inspection = Inspection(self._cluster)
+        self._storage_classes = StorageClasses(self._cluster.client)
         self._where = f"target {context.target}"
         self._declared: dict[str, set[Key]] = defaultdict(set)
         self._first_location = self._location = ""
@@ -149,6 +151,7 @@ class KubernetesProvider:
         former, self._location = self._location, location
         self._first_location = self._first_location or location
         if former not in ("", location):
+            self._storage_classes = StorageClasses(self._cluster.client)
             await self._cluster.start_over()
         return location
 
@@ -169,4 +172,11 @@ class KubernetesProvider:
         interest = cache.interests.get(record.key)
         if feed.is_current and interest and (interest.stack, interest.kind) == (scope.stack, kind):
             watched.add(record.key)
+        if summary and summary.storage_class is not None:
+            by_class = await self._storage_classes.condition_of_claim(
+                summary.storage_class, self._declared[scope.stack], since
+            )
+            if by_class and not by_class.is_ready:
+                watched.discard(record.key)  # No watch tells when a missing class appears.
+            return by_class or summary.condition
         return summary.condition if summary else _MISSING

@@ -14,7 +14,9 @@ from gitsync.model.resource import Document
 from gitsync.providers.kubernetes import fieldsets, health, managers, marks
 from gitsync.providers.kubernetes.content import anonymous, is_terminating, uid
 from gitsync.providers.kubernetes.edits import without
-from gitsync.providers.kubernetes.kinds import Kind, group_kind
+from gitsync.providers.kubernetes.health.assessment import Assessment
+from gitsync.providers.kubernetes.health.built_in import CLAIM, awaited_storage_class
+from gitsync.providers.kubernetes.kinds import Kind
 
 _DIGEST_LENGTH = 24
 
@@ -27,7 +29,12 @@ class Summary:
     run_token: str | None
     managed: str  # A digest of the fields that gitsync or a person set. Controllers leave it be.
     whole: str  # A digest of all the content.
-    condition: Condition
+    assessment: Assessment
+    storage_class: str | None = None  # Of a claim whose health depends on it. "": the default.
+
+    @property
+    def condition(self) -> Condition:
+        return self.assessment.now()
 
     def memo(self, *, whole: bool = False) -> Memo:
         """`whole` is for an object with a declared field that gitsync does not own at present."""
@@ -59,6 +66,7 @@ def summarize(
         return digest(json.dumps(form, sort_keys=True).encode())[-_DIGEST_LENGTH:]
 
     ours = managers.ownership(live, managers.displaced(live, adopting=False)).ours
+    is_plain_claim = kind.group_kind == CLAIM and not rule and not is_terminating(live)
     return Summary(
         uid(live),
         version_of(live),
@@ -66,5 +74,6 @@ def summarize(
         annotations.get(marks.RUN_ANNOTATION),
         managed=digest_of(fieldsets.values_of(compared, ours)),
         whole=digest_of(anonymous(compared)),
-        condition=health.assess(group_kind(kind.ref(live)), live, rule),
+        assessment=health.assessment_of(kind.group_kind, live, rule, has_status=kind.has_status),
+        storage_class=awaited_storage_class(live) if is_plain_claim else None,
     )

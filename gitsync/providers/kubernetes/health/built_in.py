@@ -1,0 +1,278 @@
+"""The health of Kubernetes' own kinds. Workloads follow kstatus, but Jobs must also succeed."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gitsync.model.fields import value_at
+from gitsync.model.resource import Document
+from gitsync.providers.kubernetes import marks
+from gitsync.providers.kubernetes.health.assessment import (
+    STALE,
+    WORKING,
+    Assessment,
+    degraded,
+    describe,
+    describe_condition,
+    is_stale,
+    progressing,
+    unreported,
+    unreported_unless_new,
+)
+from gitsync.providers.kubernetes.kinds import CRD
+
+CLAIM = "PersistentVolumeClaim"
+
+_NO_DEADLINE = 2**31 - 1
+# Other groups under k8s.io, such as Gateway API's, are custom resources.
+_GROUPS = {
+    *("", "apps", "autoscaling", "batch", "policy"),
+    *("admissionregistration.k8s.io", "apiextensions.k8s.io", "apiregistration.k8s.io"),
+    *("certificates.k8s.io", "coordination.k8s.io", "discovery.k8s.io", "events.k8s.io"),
+    *("flowcontrol.apiserver.k8s.io", "networking.k8s.io", "node.k8s.io", "resource.k8s.io"),
+    *("rbac.authorization.k8s.io", "scheduling.k8s.io", "storage.k8s.io"),
+}
+_LOAD_BALANCER_FINALIZERS = {
+    "service.kubernetes.io/load-balancer-cleanup",
+    "service.k8s.aws/resources",
+    "service.eks.amazonaws.com/resources",
+}
+_PROVISIONING_ANNOTATIONS = {
+    "volume.kubernetes.io/selected-node",
+    "volume.kubernetes.io/storage-provisioner",
+    "volume.beta.kubernetes.io/storage-provisioner",
+}
+
+
+def covers(group_kind: str) -> bool:
+    return group_kind.partition(".")[2] in _GROUPS
+
+
+def judge(group_kind: str, live: Document) -> Assessment:
+    """A kind without a rule, such as a ConfigMap or a Role, works as soon as it is stored."""
+    rule = _RULES.get(group_kind)
+    if rule is None:
+        return WORKING
+    return STALE if is_stale(live, live.get("status")) else rule(live)
+
+
+def awaited_storage_class(claim: Document) -> str | None:
+    """The class of a pending claim that nobody has begun to provision: "" for the default one.
+
+    Whether such a claim is waiting for its first consumer depends on that class.
+    """
+    annotations = marks.annotations(claim)
+    has_begun = _spec(claim, "volumeName", "") or annotations.keys() & _PROVISIONING_ANNOTATIONS
+    if has_begun or _status(claim, "phase", "Pending") != "Pending":
+        return None
+    name = annotations.get("volume.beta.kubernetes.io/storage-class")
+    name = name or _spec(claim, "storageClassName", None)
+    return "" if name is None else name or None  # An empty name asks for no class at all.
+
+
+def _deployment(live: Document) -> Assessment:
+    progress = _condition(live, "Progressing")
+    if progress.get("reason") == "ProgressDeadlineExceeded":
+        return degraded(describe_condition(progress))
+    if short := _replicas(live, "updatedReplicas", "readyReplicas", "availableReplicas"):
+        cause = _condition(live, "ReplicaFailure", "True")
+        if progress.get("reason") == "DeploymentPaused":
+            return progressing(f"its rollout is paused; {short.condition.reason}")
+        return progressing(describe_condition(cause)) if cause else short
+    has_deadline = _spec(live, "progressDeadlineSeconds", _NO_DEADLINE) != _NO_DEADLINE
+    at_rest = ("NewReplicaSetAvailable", "DeploymentPaused")
+    if has_deadline and progress.get("reason") not in at_rest:
+        return progressing("the rollout has not finished")
+    return WORKING if _condition(live, "Available", "True") else progressing("not available yet")
+
+
+def _stateful_set(live: Document) -> Assessment:
+    if short := _replicas(live, "readyReplicas"):
+        return short
+    if _is_updated_by_hand(live):
+        return WORKING
+    partition = value_at(live, ("spec", "updateStrategy", "rollingUpdate", "partition"))
+    if partition is not None:
+        return _counts(live, _spec(live, "replicas", 1) - partition, "updatedReplicas") or WORKING
+    if _status(live, "currentRevision", "") != _status(live, "updateRevision", ""):
+        return progressing("the rollout has not finished")
+    return _replicas(live, "currentReplicas") or WORKING
+
+
+def _daemon_set(live: Document) -> Assessment:
+    if not _status(live, "observedGeneration"):
+        return STALE
+    updated = () if _is_updated_by_hand(live) else ("updatedNumberScheduled",)
+    counts = ("currentNumberScheduled", *updated, "numberAvailable", "numberReady")
+    return _counts(live, _status(live, "desiredNumberScheduled"), *counts) or WORKING
+
+
+def _replica_set(live: Document) -> Assessment:
+    if failure := _condition(live, "ReplicaFailure", "True"):
+        return progressing(describe_condition(failure))
+    return _replicas(live, "fullyLabeledReplicas", "availableReplicas", "readyReplicas") or WORKING
+
+
+def _pod(live: Document) -> Assessment:
+    phase = _status(live, "phase", "Pending")
+    if phase == "Succeeded":
+        return WORKING
+    if phase == "Failed":
+        return degraded(describe(_status(live, "reason", "Failed"), _status(live, "message", "")))
+    waiting = {
+        container.get("name"): value_at(container, ("state", "waiting", "reason"))
+        for section in ("initContainerStatuses", "containerStatuses")
+        for container in _status(live, section, ())
+    }
+    for name, reason in waiting.items():
+        if reason in ("CrashLoopBackOff", "InvalidImageName"):
+            return degraded(f"{name} is in {reason}")
+    for name, reason in waiting.items():
+        if reason in ("ErrImagePull", "ImagePullBackOff", "CreateContainerConfigError"):
+            return progressing(f"{name} is in {reason}")
+    if unscheduled := _condition(live, "PodScheduled", "False"):
+        return progressing(describe_condition(unscheduled))
+    if marks.RUN_ANNOTATION in marks.annotations(live):
+        return progressing("the hook has not finished")
+    return WORKING if _condition(live, "Ready", "True") else progressing(f"{phase}, not ready")
+
+
+def _job(live: Document) -> Assessment:
+    if failure := _condition(live, "Failed", "True"):
+        return degraded(describe_condition(failure))
+    if _condition(live, "Complete", "True"):
+        return WORKING
+    return progressing("suspended" if _spec(live, "suspend", False) else "not complete yet")
+
+
+def _cron_job(live: Document) -> Assessment:
+    """A failed run blocks nothing, or the commit that mends it would fail until the next run."""
+    scheduled = _status(live, "lastScheduleTime", "")
+    is_idle = not _status(live, "active", ()) and not _spec(live, "suspend", False)
+    if is_idle and scheduled > _status(live, "lastSuccessfulTime", ""):
+        return unreported(f"its run of {scheduled} did not succeed")
+    return WORKING
+
+
+def _autoscaler(live: Document) -> Assessment:
+    """Metrics are missing for a while after each start, and always where nothing serves them."""
+    if unable := _condition(live, "AbleToScale", "False"):
+        return progressing(describe_condition(unable))
+    inactive = _condition(live, "ScalingActive", "False")
+    if not inactive or inactive.get("reason") == "ScalingDisabled":
+        return WORKING
+    lacks_metrics = inactive.get("reason", "").startswith("FailedGet")
+    return (unreported if lacks_metrics else degraded)(describe_condition(inactive))
+
+
+def _disruption_budget(live: Document) -> Assessment:
+    """A budget that allows no disruption is doing its job. One that is short blocks nothing."""
+    allowed = _condition(live, "DisruptionAllowed", "False")
+    if allowed.get("reason") == "SyncFailed":
+        return degraded(describe_condition(allowed)).after_grace(allowed.get("lastTransitionTime"))
+    if short := _counts(live, _status(live, "desiredHealthy"), "currentHealthy"):
+        return unreported(short.condition.reason)
+    return WORKING
+
+
+def _claim(live: Document) -> Assessment:
+    phase = _status(live, "phase", "Pending")
+    if phase == "Lost":
+        return degraded("its volume is lost")
+    if name := awaited_storage_class(live):
+        # Had its class bound at once, the claim would soon have been given to a provisioner.
+        return unreported_unless_new(live, f"it waits for a volume of the class {name}")
+    return WORKING if phase == "Bound" else progressing("not bound to a volume yet")
+
+
+def _volume(live: Document) -> Assessment:
+    if _status(live, "phase", "") == "Failed":
+        return degraded(describe("phase is Failed", _status(live, "message", "")))
+    return WORKING
+
+
+def _service(live: Document) -> Assessment:
+    if _spec(live, "type", "") != "LoadBalancer" or _has_address(live):
+        return WORKING
+    if _LOAD_BALANCER_FINALIZERS.intersection(live["metadata"].get("finalizers") or ()):
+        return progressing("its load balancer has no address yet")
+    return unreported_unless_new(live, "no load balancer has given it an address")
+
+
+def _ingress(live: Document) -> Assessment:
+    """Many controllers that serve an Ingress publish its address minutes later, or never."""
+    return WORKING if _has_address(live) else unreported("no controller has given it an address")
+
+
+def _definition(live: Document) -> Assessment:
+    if refused := _condition(live, "NamesAccepted", "False"):
+        return degraded(describe_condition(refused))
+    established = _condition(live, "Established")
+    if established.get("status") == "False" and established.get("reason") != "Installing":
+        return degraded(describe_condition(established))
+    return WORKING if established.get("status") == "True" else progressing("not established yet")
+
+
+def _api_service(live: Document) -> Assessment:
+    available = _condition(live, "Available")
+    if available.get("status") == "True":
+        return WORKING
+    return progressing(describe_condition(available) if available else "not available yet")
+
+
+_RULES: dict[str, Callable[[Document], Assessment]] = {
+    "APIService.apiregistration.k8s.io": _api_service,
+    CLAIM: _claim,
+    CRD: _definition,
+    "CronJob.batch": _cron_job,
+    "DaemonSet.apps": _daemon_set,
+    "Deployment.apps": _deployment,
+    "HorizontalPodAutoscaler.autoscaling": _autoscaler,
+    "Ingress.networking.k8s.io": _ingress,
+    "Job.batch": _job,
+    "PersistentVolume": _volume,
+    "Pod": _pod,
+    "PodDisruptionBudget.policy": _disruption_budget,
+    "ReplicaSet.apps": _replica_set,
+    "ReplicationController": _replica_set,
+    "Service": _service,
+    "StatefulSet.apps": _stateful_set,
+}
+
+
+def _has_address(live: Document) -> bool:
+    return bool(value_at(live, ("status", "loadBalancer", "ingress")))
+
+
+def _is_updated_by_hand(live: Document) -> bool:
+    return bool(value_at(live, ("spec", "updateStrategy", "type")) == "OnDelete")
+
+
+def _replicas(live: Document, *counts: str) -> Assessment | None:
+    wanted = _spec(live, "replicas", 1)
+    if (surplus := _status(live, "replicas") - wanted) > 0:
+        return progressing(f"{surplus} old replicas are still running")
+    return _counts(live, wanted, *counts, "replicas")
+
+
+def _counts(live: Document, wanted: int, *counts: str) -> Assessment | None:
+    for count in counts:
+        if _status(live, count) < wanted:
+            return progressing(f"{count}: {_status(live, count)} of {wanted}")
+    return None
+
+
+def _spec(live: Document, key: str, default: Any) -> Any:
+    value = value_at(live, ("spec", key))
+    return default if value is None else value
+
+
+def _status(live: Document, key: str, default: Any = 0) -> Any:
+    value = value_at(live, ("status", key))
+    return default if value is None else value
+
+
+def _condition(live: Document, name: str, status: str | None = None) -> Document:
+    for condition in _status(live, "conditions", ()):
+        if condition.get("type") == name and status in (None, condition.get("status")):
+            return dict(condition)
+    return {}

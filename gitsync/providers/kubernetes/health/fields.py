@@ -1,0 +1,131 @@
+"""What the plain fields of a custom resource's status say: phases, flags, errors and counts."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gitsync.model.fields import value_at
+from gitsync.model.provider import Health
+from gitsync.model.resource import Document
+from gitsync.providers.kubernetes.health.assessment import (
+    STALE,
+    WORKING,
+    Assessment,
+    degraded,
+    describe,
+    progressing,
+    unreported,
+)
+from gitsync.providers.kubernetes.health.operators import KindRule, StateValues, matches
+from gitsync.providers.kubernetes.health.vocabulary import meaning, words
+
+_STATES = ("phase", "state", "status", "health")
+_FLAGS = ("ready", "readyToUse", "available", "healthy", "valid", "applied", "synced")
+_ERRORS = ("failureMessage", "errorMessage", "error", "failureReason", "errorReason")
+_MESSAGES = ("message", "reason", "description")
+_READY_COUNTS = ("readyReplicas", "availableReplicas", "updatedReplicas")
+_FRACTION = re.compile(r"(\d{1,9})/(\d{1,9})")
+
+
+def by_rule(live: Document, rule: KindRule) -> Iterator[Assessment]:
+    """The fields that operators.yaml names for the kind."""
+    message = _message(live, rule)
+    for path, values in rule.states.items():
+        name = path.removeprefix("status.")
+        for value in values_at(live, path):
+            found = _state(name, value, values, message)
+            yield found or progressing(describe(f"{name} is {value}", message))
+    for path, wanted_path in rule.at_least.items():
+        if wanted := values_at(live, wanted_path):
+            yield _count(path.rpartition(".")[2], sum(values_at(live, path)), sum(wanted))
+    for path, wanted_path in rule.same.items():
+        if (seen := values_at(live, path)) and seen != values_at(live, wanted_path):
+            yield STALE
+
+
+def states(live: Document, rule: KindRule) -> Iterator[Assessment]:
+    """Fields such as `phase: Running` and `ready: true`."""
+    status, message = live["status"], _message(live, rule)
+    for key in _STATES:
+        yield from _states_under(key, status.get(key), message)
+    for key in _FLAGS:
+        if isinstance(flag := status.get(key), bool):
+            yield WORKING if flag else progressing(describe(f"{key} is false", message))
+
+
+def other_states(live: Document, rule: KindRule) -> Iterator[Assessment]:
+    """Fields such as `clusterState`. One may be about a mere part, so they are a last resort."""
+    for key, value in live["status"].items():
+        said = words(key)
+        if len(said) > 1 and said[-1] in _STATES and said[0] != "desired":
+            yield from _states_under(key, value, _message(live, rule))
+
+
+def errors(live: Document) -> Iterator[Assessment]:
+    for key in _ERRORS:
+        error = live["status"].get(key)
+        text = error.get("message") if isinstance(error, dict) else error
+        if text and isinstance(text, str):
+            yield degraded(describe(key, text))
+
+
+def counts(live: Document) -> Iterator[Assessment]:
+    """Replica counts, as a Deployment or a DaemonSet has them."""
+    status = live["status"]
+    replicas = value_at(live, ("spec", "replicas"))
+    wanted = dict.fromkeys(_READY_COUNTS, status.get("replicas") if replicas is None else replicas)
+    wanted["numberReady"] = status.get("desiredNumberScheduled")
+    for key, needed in wanted.items():
+        if type(needed) is int and type(status.get(key)) is int:
+            found = _count(key, status[key], needed)
+            if found is not WORKING or key != "updatedReplicas":  # Updated is not yet ready.
+                yield found
+    if type(missing := status.get("unavailableReplicas")) is int and missing > 0:
+        yield progressing(f"unavailableReplicas: {missing}")
+
+
+def values_at(document: Any, path: str) -> list[Any]:
+    """The values at a dotted path, in which `*` stands for each item of a list or a map."""
+    found = [document]
+    for key in path.split("."):
+        if key == "*":
+            groups = (value.values() if isinstance(value, dict) else value for value in found)
+            found = [item for group in groups for item in group]
+        else:
+            found = [value.get(key) for value in found if isinstance(value, dict)]
+        found = [value for value in found if value not in (None, "")]
+    return found
+
+
+def _states_under(key: str, value: object, message: object) -> Iterator[Assessment]:
+    """A state may be a word, or a map that has the word, as `health: {status: Healthy}`."""
+    candidates = {key: value}
+    if isinstance(value, dict):
+        candidates = {f"{key}.{inner}": value.get(inner) for inner in _STATES}
+        message = value.get("message") or value.get("errorMessage") or message
+    for name, state in candidates.items():
+        if isinstance(state, str) and (found := _state(name, state, StateValues(), message)):
+            yield found
+
+
+def _state(name: str, value: object, values: StateValues, message: object) -> Assessment | None:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if fraction := _FRACTION.fullmatch(text):
+        return _count(name, int(fraction[1]), int(fraction[2]))
+    listed = (Health(health) for health, globs in values if matches(text, globs))
+    health = next(listed, None) or meaning(text)
+    if health is None or health is Health.HEALTHY:
+        return WORKING if health else None
+    make = {Health.DEGRADED: degraded, Health.UNKNOWN: unreported}.get(health, progressing)
+    return make(describe(f"{name} is {text}", message))
+
+
+def _count(name: str, found: int, wanted: int) -> Assessment:
+    return WORKING if found >= wanted else progressing(f"{name}: {found} of {wanted}")
+
+
+def _message(live: Document, rule: KindRule) -> str:
+    """The operator's own explanation of a state."""
+    paths = [rule.message] if rule.message else [f"status.{key}" for key in _MESSAGES]
+    found = next((value for path in paths for value in values_at(live, path)), "")
+    return "; ".join(map(str, found)) if isinstance(found, list) else str(found)
