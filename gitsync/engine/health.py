@@ -5,10 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gitsync.engine.targets import Targets
+from gitsync.model import secrets
 from gitsync.model.change import Key
 from gitsync.model.checks import TakesHealthRules
 from gitsync.model.plan import Slot
 from gitsync.model.provider import Condition, HasHealth, Health, Readable, Record, Scope
+from gitsync.model.state import StackState
+from gitsync.model.status import UnknownBecause
 
 HEALTHY = Condition(Health.HEALTHY)
 
@@ -26,7 +29,8 @@ async def conditions_of(
         for record in group:
             one = found.get(record.key, Condition(Health.UNKNOWN))
             if one.health is not Health.HEALTHY:
-                reason = f"{record.ref}: {one.reason or one.health}"
+                with secrets.of_stack(scope.stack):
+                    reason = f"{record.ref}: {secrets.mask_reason(one.reason) or one.health}"
                 conditions[target, record.key] = replace(one, reason=reason)
     return conditions
 
@@ -48,12 +52,25 @@ async def _on_target(
     return found
 
 
+def unknown_because(state: StackState) -> UnknownBecause | None:
+    """None also where there is no health to know, as before the first sync."""
+    if state.condition.unreported:
+        return "unreported"
+    return "unreadable" if state.condition.is_unreadable and state.unreadable_since else None
+
+
 def worst(conditions: Iterable[Condition]) -> Condition:
+    """The one that matters most, with a count of the others that are in the way."""
     ailing = [condition for condition in conditions if condition.health is not Health.HEALTHY]
+    ailing = [condition for condition in ailing if not condition.is_ready] or ailing
     if not ailing:
         return HEALTHY
-    first = min(
-        ailing, key=lambda one: (list(Health).index(one.health), one.unreported, one.reason)
-    )
+    first = min(ailing, key=_severity)
     more = f" (and {len(ailing) - 1} more)" if len(ailing) > 1 else ""
-    return replace(first, reason=first.reason + more)
+    ends = [condition.until for condition in ailing if condition.until]
+    until = min(ends) if ends and first.health is Health.PROGRESSING else None
+    return replace(first, reason=first.reason + more, until=until)
+
+
+def _severity(condition: Condition) -> tuple[int, bool, str]:
+    return list(Health).index(condition.health), bool(condition.until), condition.reason

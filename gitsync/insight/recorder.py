@@ -48,7 +48,8 @@ class Recorder:
             return
         status = self._engine.board.status(one.stack)
         digest = status.digest if status.state is State.HELD else None
-        if self._told.get(one.stack) == (standing := (status.state, status.health, digest)):
+        standing = (status.state, status.health, status.unknown_because, digest)
+        if self._told.get(one.stack) == standing:
             return
         self._told[one.stack] = standing
         event = Event(
@@ -56,6 +57,7 @@ class Recorder:
             stack=one.stack,
             state=status.state,
             health=status.health,
+            unknown_because=status.unknown_because,
             revision=status.revision,
             message=_cut(status.message),
             digest=digest,

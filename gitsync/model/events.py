@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from gitsync.model.provider import Health
-from gitsync.model.status import Masked, State
+from gitsync.model.status import Masked, State, UnknownBecause
 
 
 class Event(BaseModel):
@@ -22,6 +22,7 @@ class Event(BaseModel):
     subject: str | None = None  # Where there is no stack.
     state: State
     health: Health | None = None
+    unknown_because: UnknownBecause | None = None
     revision: str | None = None
     message: Masked
     digest: str | None = None  # Of a held plan.
@@ -35,9 +36,14 @@ class Event(BaseModel):
         return f"stack {self.stack}" if self.stack else f"{self.type} {self.subject}"
 
     @property
-    def standing(self) -> tuple[State, Health | None, str | None]:
+    def is_ready(self) -> bool:
+        """Whether it is healthy, or unknown only because nothing reports on a resource."""
+        return self.health is Health.HEALTHY or self.unknown_because == "unreported"
+
+    @property
+    def standing(self) -> tuple[State, Health | None, str | None, str | None]:
         """An event that is not a run is news only if this differs from its topic's last."""
-        return self.state, self.health, self.digest
+        return self.state, self.health, self.unknown_because, self.digest
 
 
 class EventPage(BaseModel):

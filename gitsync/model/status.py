@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 
@@ -15,6 +15,8 @@ from gitsync.model.provider import Health
 from gitsync.model.secrets import mask_all, mask_message
 
 Masked = Annotated[str, AfterValidator(mask_message)]
+# Why health is unknown: nothing reports on a resource, or its target could not be asked.
+UnknownBecause = Literal["unreported", "unreadable"]
 
 
 class State(StrEnum):
@@ -128,6 +130,7 @@ class StackStatus(_Report):
     applied_revision: str | None = None
     state: State
     health: Health = Health.UNKNOWN
+    unknown_because: UnknownBecause | None = None
     message: Masked
     digest: str | None = None
     changes: list[ChangeReport] = []

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from gitsync.config.schema import GitRef
@@ -13,6 +13,7 @@ from gitsync.model.forge import Status, StatusState, Subject
 from gitsync.model.provider import Health
 from gitsync.model.state import StackState
 from gitsync.model.status import StackStatus, State
+from gitsync.model.wording import counted
 from gitsync.review.chores import Chores
 from gitsync.review.outbox import Notice, Outbox
 from gitsync.review.site import Site
@@ -33,6 +34,7 @@ class Standing:
     is_good: bool = False  # Applied and healthy, though it may be paused or have drifted since.
     rank: int = 0  # Among those that are not green, the lowest is named.
     content: str | None = None  # What the commit renders to.
+    unreported: str = ""  # Why its health is unknown, though that blocks nothing.
 
 
 def standing(status: StackStatus, state: StackState, commit: str) -> Standing:
@@ -46,20 +48,36 @@ def _colour(status: StackStatus, state: StackState, commit: str) -> Standing:
         and state.outcome.state in (State.SYNCED, State.DRIFTED)
         and (state.retired or (state.in_force is not None and state.content == state.in_force))
     )
-    is_good = is_applied and (state.retired or status.health is Health.HEALTHY)
+    is_good = is_applied and (state.retired or state.condition.is_ready)
     rank = list(State).index(status.state)
     if status.state is State.FAILED or (is_applied and status.health is Health.DEGRADED):
         return Standing("failure", status.message.removeprefix("in sync; "), rank=-1)
     if status.state is State.SYNCED and is_good:
-        return Standing("success", "removed" if state.retired else "applied and healthy", True)
+        if state.retired:
+            return Standing("success", "removed", True)
+        unreported = _unreported(state)
+        return Standing("success", _success_words([unreported]), True, unreported=unreported)
     # Words that change with every resource would cost a request each.
     if status.state is State.SYNCING or (
         status.state is State.PENDING and state.revision != commit
     ):
         return Standing("pending", _APPLYING, rank=rank)
+    if status.state is State.SYNCED and state.unreadable_since:
+        return Standing("pending", "applied; its health cannot be read", rank=rank)
     if status.state is State.SYNCED:
         return Standing("pending", "applied; waiting for it to be healthy", rank=rank)
     return Standing("pending", status.message, is_good, rank)
+
+
+def _unreported(state: StackState) -> str:
+    return state.condition.reason if state.condition.unreported else ""
+
+
+def _success_words(unreported: Iterable[str]) -> str:
+    """A green status says "healthy" only if there was evidence for every resource."""
+    first, *others = sorted(filter(None, unreported)) or [""]
+    more = f" (and in {counted(len(others), 'more stack')})" if others else ""
+    return f"applied; health unknown: {first}{more}" if first else "applied and healthy"
 
 
 def _awaited(standings: Mapping[str, Standing]) -> dict[str, str | None]:
@@ -221,7 +239,7 @@ class CommitStatuses:
         if context != self._context or (worst.words == _APPLYING):
             words = worst.words
         elif not troubled:
-            words = "applied and healthy"
+            words = _success_words(standing.unreported for standing in standings.values())
         else:
             alike = sum(one.rank == worst.rank for one in troubled.values()) - 1
             words = f"{name}{f' and {alike} more' if alike else ''}: {worst.words}"
@@ -301,13 +319,14 @@ class CommitStatuses:
         if seen.state != "pending":
             return seen
         content = seen.content or (awaited or {}).get(name)
-        trail = (self._board.states.get(name) or StackState()).trail
+        state = self._board.states.get(name) or StackState()
         is_good = (awaited is not None and name not in awaited) or any(
             commit in (stay.first, stay.revision) or (stay.content == content and not stay.ended)
-            for stay in trail
+            for stay in state.trail
             if stay.first_healthy
         )
-        return replace(seen, is_good=seen.is_good or is_good, content=content)
+        is_good |= seen.is_good
+        return replace(seen, is_good=is_good, content=content, unreported=_unreported(state))
 
     def _closed(self, notice: Notice) -> Notice:
         """A superseded commit is green only if it was seen applied and healthy."""
@@ -316,7 +335,8 @@ class CommitStatuses:
         if any(one.state == "failure" for one in last.values()):
             return self._notice(subject, context, last)
         if notice.was_good or all(one.is_good for one in last.values()):
-            status = replace(notice.status, state="success", description="applied and healthy")
+            words = _success_words(standing.unreported for standing in last.values())
+            status = replace(notice.status, state="success", description=words)
             return replace(notice, status=status, was_good=True)
         is_newest = any(one.revision == subject.commit for one in self._site.stacks.values())
         why = "given up" if is_newest else "superseded by a newer commit"

@@ -1,7 +1,7 @@
 """The commands that preview and apply."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from click import command, option
 
@@ -45,10 +45,15 @@ def sync(
     result = client.post("/sync", stacks=stacks, wait=wait, take_over=take_over, **extra)
     print_stacks(result, as_json)
     exit_if_failed(result)
-    if wait and any((s["state"], s["health"]) == ("synced", "degraded") for s in result["stacks"]):
+    if wait and any(map(_was_awaited_in_vain, result["stacks"])):
         raise SystemExit(FAILED)
     if any(stack["state"] != "synced" for stack in result["stacks"]):
         raise SystemExit(CHANGES_REMAIN)
+
+
+def _was_awaited_in_vain(stack: dict[str, Any]) -> bool:
+    is_unreadable = stack.get("unknown_because") == "unreadable"
+    return stack["state"] == "synced" and (stack["health"] == "degraded" or is_unreadable)
 
 
 @command()

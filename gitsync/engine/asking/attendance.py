@@ -10,6 +10,7 @@ from typing import Self
 from gitsync.engine.asking.roster import Roster
 from gitsync.engine.engine import Engine
 from gitsync.engine.outcomes import IN_SYNC, with_health
+from gitsync.engine.passes.verification import has_long_outage
 from gitsync.engine.queue import Cue, Trigger
 from gitsync.model.change import Change
 from gitsync.model.plan import count_done
@@ -79,7 +80,9 @@ class Attendance:
         if not (wait and state) or self._board.is_paused(name):
             return True
         is_applied = with_health(state)[0] in (State.SYNCED, State.DRIFTED)
-        is_unsure = state.condition.health in (Health.PROGRESSING, Health.UNKNOWN)
+        wanted = self._engine.sources.view.wanted.get(name)
+        has_given_up = not wanted or has_long_outage(state, wanted.stack.settings.timeout)
+        is_unsure = state.condition.health is not Health.DEGRADED and not has_given_up
         is_coming = is_applied and is_unsure and bool(state.unhealthy_since)
         return not (state.outcome.state is State.SYNCING or is_coming)
 

@@ -1,6 +1,7 @@
 """What each stack owns, and how each resource is doing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pydantic import BaseModel, ConfigDict
 
@@ -72,4 +73,4 @@ class Inventory:
 def _unnamed(condition: Condition, row: Owned) -> Condition:
     if not condition.reason:
         return condition
-    return Condition(condition.health, condition.reason.removeprefix(f"{row.record.ref}: "))
+    return replace(condition, reason=condition.reason.removeprefix(f"{row.record.ref}: "))

@@ -12,7 +12,7 @@ from gitsync.engine.reading.catalog import Wanted
 from gitsync.engine.reading.sources import Sources
 from gitsync.model.errors import GitsyncError
 from gitsync.model.plan import Ruling, Verdict
-from gitsync.model.provider import Access, Health
+from gitsync.model.provider import Access
 from gitsync.model.state import StackState, Stay
 from gitsync.model.wording import did_you_mean
 
@@ -99,7 +99,7 @@ class Promoter:
             return ripe if ripe <= stay.ended else _NEVER
         board, name = self.stacks.board, self.staging.stack.name
         is_seen = name in board.checked or self.stacks.access is not Access.APPLY
-        return ripe if is_seen and board.states[name].condition.health is Health.HEALTHY else _NEVER
+        return ripe if is_seen and board.states[name].condition.is_ready else _NEVER
 
     @property
     def staging(self) -> Wanted:

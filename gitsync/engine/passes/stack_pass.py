@@ -7,13 +7,12 @@ import structlog
 from gitsync.engine import outcomes
 from gitsync.engine.applying.hooks import Hooks
 from gitsync.engine.gates.gates import Gates
-from gitsync.engine.health import HEALTHY
 from gitsync.engine.passes.course import Course
 from gitsync.engine.passes.retreat import Retreat
 from gitsync.engine.passes.runs import note_since, run_of_pass
 from gitsync.engine.passes.trail import note_stay
 from gitsync.engine.passes.turn import Turn
-from gitsync.engine.passes.verification import Verification, note_condition
+from gitsync.engine.passes.verification import Verification, has_long_outage, note_condition
 from gitsync.engine.queue import Trigger
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access, Condition, Health
@@ -101,6 +100,8 @@ class StackPass:
                 condition, turn.should_retry = Condition(Health.UNKNOWN, str(error)), True
         timeout = turn.stack.settings.timeout if verification else None
         turn.deadline = note_condition(state, condition, timeout)
+        # A full pass then fails with the target's own error, so that someone is alerted.
+        turn.should_retry |= has_long_outage(state, turn.stack.settings.timeout)
         is_due = turn.replanned or state.outputs_of != state.in_force
         if verification and is_due and state.in_force not in state.rollouts:
             await self._read_outputs(verification)
@@ -111,7 +112,7 @@ class StackPass:
         except GitsyncError as error:
             # A field may appear only with health, as an address does. After that it is a fault.
             is_applied = self._state.outcome.state in (State.SYNCED, State.DRIFTED)
-            if is_applied and self._state.condition == HEALTHY:
+            if is_applied and self._state.condition.is_ready:
                 self._state.outcome, self._turn.should_retry = outcomes.failure(error), True
 
     async def _attend_to_hooks(self) -> None:

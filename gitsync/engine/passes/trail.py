@@ -26,7 +26,7 @@ def note_stay(state: StackState, before: StackState, *, is_rollback: bool) -> No
     current = current.model_copy(update={"revision": state.applied_revision})
     if state.condition.health is Health.DEGRADED:
         current.healthy_since = None
-    elif state.condition.health is Health.HEALTHY and state.in_force not in state.rollouts:
+    elif state.condition.is_ready and state.in_force not in state.rollouts:
         current.healthy_since = current.healthy_since or now
         current.first_healthy = current.first_healthy or now
     state.trail = [*trail, current]

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from gitsync.config.values import format_duration
-from gitsync.engine.health import HEALTHY, conditions_of, worst
+from gitsync.engine.health import conditions_of, worst
 from gitsync.engine.planning.declared import Declaration
 from gitsync.engine.planning.ownership import Holdings
 from gitsync.engine.planning.planner import Planner, Request
@@ -56,19 +56,47 @@ class Verification:
 
 
 def note_condition(state: StackState, condition: Condition, timeout: float | None) -> float | None:
-    """Stores it, as degraded if it has been unwell for too long. Returns when that will be."""
-    now, deadline = time.time(), None
-    if condition == HEALTHY or timeout is None:
+    """Stores the condition, as degraded if it has been progressing for longer than the timeout.
+
+    Returns when to look again though nothing changes. `timeout` is None if nothing is in force.
+    """
+    now, look_again = time.time(), None
+    _note_outage(state, now, is_unreadable=condition.is_unreadable and timeout is not None)
+    if condition.is_ready or timeout is None:
         state.unhealthy_since = None
-        state.proven |= condition == HEALTHY and state.in_force not in state.rollouts
+        state.proven |= condition.is_ready and state.in_force not in state.rollouts
     else:
         state.unhealthy_since = state.unhealthy_since or now
-        if condition.health is not Health.DEGRADED:
-            deadline = state.unhealthy_since + timeout
-    if deadline and now >= deadline:
-        reason = f"{condition.reason}, still after {format_duration(timeout or 0)}"
-        condition, deadline = Condition(Health.DEGRADED, reason), None
+        if state.unreadable_since and now < state.unreadable_since + timeout:
+            look_again = state.unreadable_since + timeout  # `sync` then stops waiting.
+        elif condition.health is Health.PROGRESSING:
+            deadline = condition.deadline(state.unhealthy_since, timeout)
+            if now < deadline:
+                look_again = min(deadline, condition.until or deadline)
+            else:
+                reason = f"{condition.reason}, still after {format_duration(timeout)}"
+                condition = Condition(Health.DEGRADED, reason)
     if state.outcome.state is State.SYNCING and condition.health is not Health.DEGRADED:
         condition = Condition(Health.PROGRESSING)
     state.condition = condition
-    return deadline
+    return look_again
+
+
+def has_long_outage(state: StackState, timeout: float) -> bool:
+    """Whether health has been unreadable for so long that nobody should go on waiting for it."""
+    return state.unreadable_since is not None and time.time() >= state.unreadable_since + timeout
+
+
+def _note_outage(state: StackState, now: float, *, is_unreadable: bool) -> None:
+    """Time in which health could not be read counts towards neither a timeout nor a soak."""
+    if is_unreadable:
+        state.unreadable_since = state.unreadable_since or now
+    elif state.unreadable_since:
+        if state.unhealthy_since:
+            state.unhealthy_since = state.skipping_outage(state.unhealthy_since, now)
+        for rollout in state.rollouts.values():
+            rollout.progressed_at = state.skipping_outage(rollout.progressed_at, now)
+        if state.trail and not state.trail[-1].ended and (since := state.trail[-1].healthy_since):
+            later = {"healthy_since": state.skipping_outage(since, now)}
+            state.trail = [*state.trail[:-1], state.trail[-1].model_copy(update=later)]
+        state.unreadable_since = None

@@ -10,7 +10,7 @@ from gitsync.engine.planning.planner import Planner, Request
 from gitsync.engine.reading.catalog import View, matches
 from gitsync.model.change import Cause
 from gitsync.model.errors import GitsyncError
-from gitsync.model.provider import Access, Health
+from gitsync.model.provider import Access
 from gitsync.model.references import Outputs
 from gitsync.model.resource import Rendered
 from gitsync.model.state import Owned, StackState
@@ -131,7 +131,7 @@ class Dependencies:
         if not (state and rendered and status.state is State.SYNCED):
             return False
         is_observed = self.view.wanted[name].stack.settings.mode == "observe"  # It has no health.
-        is_healthy = is_observed or status.health is Health.HEALTHY
+        is_healthy = is_observed or state.condition.is_ready
         return state.retired or (state.content == rendered.content and is_healthy)
 
     def _was_promoted(self, name: str, asker: Request) -> bool:
@@ -143,7 +143,7 @@ class Dependencies:
             (wanted.stack.repository, wanted.stack.ref) == (asker.stack.repository, asker.stack.ref)
             and asker.revision not in state.ahead
             and self.board.status(name).state is State.PENDING
-            and state.condition.health is Health.HEALTHY
+            and state.condition.is_ready
             and state.outputs_of == state.in_force
             and not (state.rollouts or self.board.rollbacks.get(name))
         )

@@ -43,7 +43,7 @@ def judge(
     ]
     # A retry passes through `syncing`, and its next failure is not news.
     still = found if found and event.state is not State.SYNCING else before.open | found
-    if "failure" in before.open and event.health is not Health.HEALTHY:
+    if "failure" in before.open and not event.is_ready:
         still = {**still, "failure": ""}
     return notices, Trouble(open=still, said=before.said | {*found}) if still else None
 
@@ -72,7 +72,7 @@ def _troubles_in(event: Event) -> dict[Occasion, str]:
 def _is_well(event: Event, is_at_rest: bool) -> bool:
     if is_at_rest:
         return event.state in (State.SYNCED, State.PENDING)
-    return event.state is State.SYNCED and event.health in (Health.HEALTHY, None)
+    return event.state is State.SYNCED and (event.is_ready or event.health is None)
 
 
 def _headline(occasion: Occasion, event: Event) -> str:

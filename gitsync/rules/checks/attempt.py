@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from gitsync.config.values import format_duration
 from gitsync.engine.planning.declared import Declaration, Declared
 from gitsync.engine.planning.planner import Planner, Request
-from gitsync.model.errors import GitsyncError
+from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.predicates import Facts, Unevaluable
 from gitsync.model.provider import Readable
 from gitsync.model.resource import Resource
@@ -18,6 +18,10 @@ from gitsync.rules.live import LiveStack
 from gitsync.rules.specs import spec_of
 
 _MOST_CHECKS = 200
+
+
+class TargetUnreadable(Exception):
+    """The live values that a check needs could not be read, so it has neither passed nor failed."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,11 @@ class Attempts:
                 raise GitsyncError(cause, where=check.origin, remedy=error.remedy) from None
 
     async def failure(self, check: Resource, spec: Spec) -> str | None:
-        """Why the check does not pass now."""
+        """Why the check does not pass now. Raises TargetUnreadable if that cannot be known."""
         try:
-            async with asyncio.timeout(spec.timeout):
-                await self._run(check, spec)
+            if probe := await self._read_target(check, spec):
+                async with asyncio.timeout(spec.timeout):
+                    await self._probe(probe)
         except TimeoutError:
             return f"no answer within {format_duration(spec.timeout)}"
         except Unevaluable as error:
@@ -59,20 +64,33 @@ class Attempts:
             return str(said).rstrip(".")
         return None
 
-    async def _run(self, check: Resource, spec: Spec) -> None:
-        if check.late_paths or spec.expression:
-            live = await LiveStack.of(self.planner, self.request)
-            linked = self._linked(check, spec, live.declaration)
-            if spec.expression:
-                await self._evaluate(spec.expression, linked, live)
-                return
-            values, name = live.values, self.request.stack.name
-            if name in linked.stacks_read:
-                own = await values.own_outputs(live.declaration)
-                values = replace(values, outputs={**values.outputs, name: own})
-            check = await values.resolved(linked)
-            _refuse_secrets(check)
-            spec = spec_of(Spec, check, {})
+    async def _read_target(self, check: Resource, spec: Spec) -> Spec | None:
+        """The probe with its live values filled in. None for an expression, once it holds."""
+        if not (check.late_paths or spec.expression):
+            return spec
+        try:
+            async with asyncio.timeout(spec.timeout):
+                return await self._resolve(check, spec)
+        except TimeoutError:
+            raise TargetUnreadable(f"no answer within {format_duration(spec.timeout)}") from None
+        except TemporaryError as error:
+            raise TargetUnreadable(str(error).rstrip(".")) from None
+
+    async def _resolve(self, check: Resource, spec: Spec) -> Spec | None:
+        live = await LiveStack.of(self.planner, self.request)
+        linked = self._linked(check, spec, live.declaration)
+        if spec.expression:
+            await self._evaluate(spec.expression, linked, live)
+            return None
+        values, name = live.values, self.request.stack.name
+        if name in linked.stacks_read:
+            own = await values.own_outputs(live.declaration)
+            values = replace(values, outputs={**values.outputs, name: own})
+        check = await values.resolved(linked)
+        _refuse_secrets(check)
+        return spec_of(Spec, check, {})
+
+    async def _probe(self, spec: Spec) -> None:
         if spec.http:
             await probe_http(spec.http, self.reach)
         elif spec.prometheus:

@@ -14,7 +14,8 @@ from gitsync.engine.planning.planner import Request, Schedule
 from gitsync.model.checks import CheckReport
 from gitsync.model.provider import Condition, Health
 from gitsync.model.resource import Resource
-from gitsync.rules.checks.attempt import Attempts
+from gitsync.model.secrets import mask_message
+from gitsync.rules.checks.attempt import Attempts, TargetUnreadable
 from gitsync.rules.checks.check import Spec
 from gitsync.rules.checks.reach import Reach
 from gitsync.rules.checks.tally import Tally
@@ -59,7 +60,7 @@ class Heartbeats:
     async def examine(self, request: Request, condition: Condition) -> Condition:
         name, state = request.stack.name, request.state
         current = self._round_for(request)
-        is_ready = condition == HEALTHY and state.in_force not in state.rollouts
+        is_ready = condition.is_ready and state.in_force not in state.rollouts
         if is_ready and current.memory is None:
             # Only another stack asks, so there will be no heartbeat to wait for.
             await asyncio.gather(*(self._attempt(current, beat) for beat in current.beats))
@@ -73,11 +74,14 @@ class Heartbeats:
             else report
             for report in (beat.tally.report for beat in current.beats)
         ]
-        own = [_condition(report) for report in state.checks]
+        own = [
+            _condition(report, beat.tally.unreadable)
+            for report, beat in zip(state.checks, current.beats, strict=True)
+        ]
         # While the resources are unwell, their reason says more than that a check waits for them.
-        telling = [one for one in own if condition == HEALTHY or one.health is Health.DEGRADED]
+        telling = [one for one in own if condition.is_ready or one.health is Health.DEGRADED]
         condition = worst([condition, *telling])
-        current.has_proved |= is_ready and condition == HEALTHY
+        current.has_proved |= is_ready and condition.is_ready
         return condition
 
     def stop(self, name: str) -> None:
@@ -113,10 +117,10 @@ class Heartbeats:
     async def _beat(self, name: str, current: _Round, beat: _Beat) -> None:
         worker, sources = self._engine.worker, self._engine.sources
         while worker.memories.get(name) is current.memory and name in sources.view.wanted:
-            before = beat.tally.report
+            before = beat.tally.report, beat.tally.unreadable
             beat.nudge.clear()
             await self._attempt(current, beat)
-            if beat.tally.report != before:
+            if (beat.tally.report, beat.tally.unreadable) != before:
                 worker.health_changed(name)
             with suppress(TimeoutError):
                 async with asyncio.timeout(beat.tally.pause * random.uniform(0.9, 1.0)):
@@ -127,6 +131,9 @@ class Heartbeats:
     async def _attempt(self, current: _Round, beat: _Beat) -> None:
         try:
             failure = await current.attempts.failure(beat.check, beat.tally.spec)
+        except TargetUnreadable as error:
+            beat.tally.unreadable = mask_message(str(error))
+            return
         except Exception as error:  # A check that has stopped must never go on passing.
             log.exception("check crashed", check=beat.check.ref.name)
             failure = f"internal error: {type(error).__name__}"
@@ -145,7 +152,9 @@ def _tally(check: Resource, earlier: Sequence[CheckReport]) -> Tally:
     return Tally(spec_of(Spec, check, {}), next(failing, CheckReport(name=name, result="pending")))
 
 
-def _condition(report: CheckReport) -> Condition:
+def _condition(report: CheckReport, unreadable: str) -> Condition:
+    if unreadable and report.result != "failing":
+        return Condition(Health.UNKNOWN, f"Check/{report.name} cannot be run: {unreadable}")
     if report.result == "passing":
         return HEALTHY
     if report.result == "pending":

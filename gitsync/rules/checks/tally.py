@@ -16,9 +16,10 @@ class Tally:
     report: CheckReport
     successes: int = 0  # In a row.
     failures: int = 0  # In a row once it has passed. Before, in all: flapping must end in a result.
+    unreadable: str = ""  # Why the last attempt could not be made. It counts for nothing.
 
     def note(self, failure: str | None) -> None:
-        result, spec = self.report.result, self.spec
+        result, spec, self.unreadable = self.report.result, self.spec, ""
         if failure is None:
             self.successes += 1
             if result == "passing" or self.successes >= spec.success_threshold:
@@ -35,10 +36,8 @@ class Tally:
     def pause(self) -> float:
         """Until the next attempt, which comes sooner while the result is in doubt."""
         doubt = {"pending": 1, "passing": self.failures, "failing": self.successes}
-        spec = self.spec
-        return (
-            min(spec.retry_interval, spec.interval) if doubt[self.report.result] else spec.interval
-        )
+        spec, is_in_doubt = self.spec, doubt[self.report.result] or self.unreadable
+        return min(spec.retry_interval, spec.interval) if is_in_doubt else spec.interval
 
     def _come_to(self, result: Literal["passing", "failing"], message: str) -> None:
         if result != self.report.result:
