@@ -14,7 +14,7 @@ from gitsync.migrate.library import repository_settings, without_login
 from gitsync.model.documents import parse
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import value_at
-from gitsync.model.resource import Document, Resource
+from gitsync.model.resource import Resource
 from gitsync.model.snapshot import Snapshot
 
 WORD = "argoproj.io"
@@ -120,7 +120,7 @@ class ArgoCD(Conversion):
     ) -> None:
         """A stack is a folder of git, so the chart gets a document beside gitsync.yaml."""
         url = url if "://" in url else f"oci://{url}"
-        helm, file = self._helm(fields, source, stack), f"releases/{stack.name}/release.yaml"
+        helm, file = helm_settings(fields, source), f"releases/{stack.name}/release.yaml"
         stack.set(
             repository=self.draft.repository(self.output.url),
             path=posixpath.join(self.output.below, posixpath.dirname(file)),
@@ -136,12 +136,6 @@ class ArgoCD(Conversion):
         metadata = {"name": fields.resource.ref.name}
         self.draft.files[file] = {**envelope, "metadata": metadata, "spec": spec | helm}
         self.draft.allow_charts_from(url)
-
-    def _helm(self, fields: Fields, source: str, stack: StackDraft) -> Document:
-        helm, at = helm_settings(fields, source), f"spec.{source}.helm"
-        if "values" in helm:
-            helm["values"] = self.without_credentials(fields.resource, stack, at, helm["values"])
-        return helm
 
     async def _values_file(self, fields: Fields, file: str, stack: StackDraft) -> str:
         alias, _, path = file.partition("/")
@@ -192,7 +186,7 @@ class ArgoCD(Conversion):
             key for key in ("helm", "kustomize", "directory") if fields.peek(f"{source}.{key}")
         ]
         if "helm" in given or (not given and "Chart.yaml" in names):
-            stack.set(render="helm", helm=self._helm(fields, source, stack))
+            stack.set(render="helm", helm=helm_settings(fields, source))
             if snapshot and "Chart.yaml" in names:
                 self._allow_dependencies(snapshot, path)
         elif "kustomize" in given or (

@@ -1,31 +1,22 @@
 """What the conversions of both tools share: objects that declare further objects."""
 
 import copy
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from gitsync.config.schema import GitRef
 from gitsync.migrate.draft import Draft, StackDraft, as_name
 from gitsync.migrate.library import Checkout, Library
 from gitsync.model.errors import GitsyncError
-from gitsync.model.fields import FieldPath, format_path
 from gitsync.model.resource import Document, Resource
 from gitsync.model.snapshot import Snapshot
 
 Name = tuple[str, str, str]  # Kind, namespace, name.
 
 _DEEPEST = 10
-# Searched in a key, a line break, and its value.
-_CREDENTIAL = re.compile(
-    r"\A(?!existing).*(pass(word|wd|phrase)?|secret|token|credentials?|dsn"
-    r"|(api|access|private|secret|license|encryption)[-_]?key)\n"
-    r"|://[^/\s]*:[^/\s]+@|PRIVATE KEY-----",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -115,31 +106,6 @@ class Conversion(ABC):
             reason = f"its folder could not be read: {error}"
             stack.lose(of, None, reason, observes=True)
             return None
-
-    def without_credentials(self, of: Resource, stack: StackDraft, at: str, values: Any) -> Any:
-        """What is in git is no secret. A cluster's object may have had a password typed in."""
-        if self.installation.url:
-            return values
-
-        def kept(path: FieldPath, value: Any) -> bool:
-            is_text = isinstance(value, str | int) and not isinstance(value, bool) and value != ""
-            name = value.get("name") if isinstance(value, dict) and "value" in value else None
-            if (is_text and _CREDENTIAL.search(f"{path[-1]}\n{value}")) or (
-                name and _CREDENTIAL.search(f"{name}\n")
-            ):
-                reason = f"{format_path(path)} looks like a credential. Supply it encrypted"
-                stack.lose(of, at, reason, observes=True)
-                return False
-            return True
-
-        def cleaned(value: Any, path: FieldPath) -> Any:
-            if isinstance(value, dict):
-                return {k: cleaned(v, (*path, k)) for k, v in value.items() if kept((*path, k), v)}
-            if isinstance(value, list):
-                return [cleaned(v, (*path, n)) for n, v in enumerate(value) if kept((*path, n), v)]
-            return value
-
-        return cleaned(values, ())
 
     def own_target(self, **more: str) -> str:
         name, settings = self.installation.target

@@ -101,14 +101,13 @@ class Flux(Conversion):
     def _read(self, fields: Fields, stack: StackDraft) -> list[Name]:
         """Returns what it depends on."""
         one, home = fields.resource, self.name_of(fields.resource)[1]
-        variables = fields.take("postBuild.substitute", dict)
         stack.set(
             target=self._target(fields, stack),
             namespace=fields.take("targetNamespace", str),
             interval=fields.take("interval", str),
             timeout=fields.take("timeout", str),
             components=fields.take("components", list),
-            substitute=self.without_credentials(one, stack, "spec.postBuild.substitute", variables),
+            substitute=fields.take("postBuild.substitute", dict),
             substitute_from=fields.take("postBuild.substituteFrom", list),
         )
         stack.patch(*fields.take("patches", list))

@@ -76,6 +76,7 @@ _HARMLESS = re.compile(
         (?: \$\{[^{}]*\} | \$\(.*\) | \$[A-Z_][A-Z0-9_]* | \$[a-z_]+ | \$__\w+\{.*\} | \$?\{\{.*\}\}
           | %\(\w+\)s | %[A-Z_]+% | %[sv]
           | \{[A-Za-z_.:]*\} | <[A-Za-z][\w\ :/\#.-]*> | __[A-Z_]+__ )
+      | \$\(\w+\ .* | \{\{-?\ .*  # A command or a template begins.
       | \$[a-z][a-z0-9-]*[.:][a-zA-Z.:_-]+                       # Argo CD's way to name a Secret.
       | \([a-z\ ]+\)(?:\ \([a-z]+\))?                            # gitsync's own stand-ins.
       | ENC\[.*\] | (?:vault:|ref\+|arn:aws|op://|env:|file:|projects/|os\.environ)\S+
@@ -105,11 +106,14 @@ def _suspicion(name: str) -> Suspicion:
     *earlier, last = words
     before = earlier[-1] if earlier else ""
     if _PASSWORD.fullmatch(last):
-        is_switch = before in _SWITCH and last in ("pass", "token")
-        return Suspicion.SOME if is_switch else Suspicion.STRONG
+        if before in _SWITCH and last in ("pass", "token"):
+            return Suspicion.NONE if last == "pass" else Suspicion.SOME
+        return Suspicion.STRONG
     if last in ("key", "keys"):
         if before in _BEFORE_KEY:
-            return Suspicion.SOME if _has_password(earlier) else Suspicion.STRONG
+            # Charts say which key of a Secret to read with `passwordSecretKey` and the like.
+            names_a_key = _has_password(earlier) or name.endswith("SecretKey")
+            return Suspicion.SOME if names_a_key else Suspicion.STRONG
         return Suspicion.SOME if earlier and before not in _HARMLESS_KEY else Suspicion.NONE
     if last == "secret":
         if before in _SECRET_REFERRING:

@@ -92,7 +92,7 @@ _COMMANDS = [
 _NAME = r"[\w.-]{1,100}+"
 _NAMED = [
     re.compile(rf"(?<![\w-])--?({_NAME}) ++{_ARGUMENT}"),
-    re.compile(rf"(?m)^[ \t]*+({_NAME})[ \t]++(?![=:]){_ARGUMENT};?[ \t\r]*+$"),
+    re.compile(rf"(?m)^[ \t]*+({_NAME})[ \t]++(?![=:]|[a-z]++[.,]){_ARGUMENT};?[ \t\r]*+$"),
     re.compile(rf"<({_NAME})>([^<>\n]++)</"),
     re.compile(rf"""\bdefine\( ?["']({_NAME})["'], ?("[^"\n]++"|'[^'\n]++')"""),
     re.compile(rf"""["']--({_NAME})["'], ?("[^"\n-][^"\n]*+"|'[^'\n-][^'\n]*+')"""),

@@ -94,6 +94,22 @@ def value_at(document: Any, path: FieldPath) -> Any:
     return document
 
 
+def by_name(value: Any, path: FieldPath) -> FieldPath:
+    """The path as a diff spells it: by name, in a list of named items."""
+    spelled: FieldPath = ()
+    for segment in path:
+        position: Any = position_in(value, segment)
+        if isinstance(value, list):
+            names = _names(value)
+            named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+            if position is None:
+                return spelled
+            segment = Where("name", str(names[position])) if named else position
+        spelled += (segment,)
+        value = None if position is None else value[position]
+    return spelled
+
+
 @dataclass(frozen=True, slots=True)
 class FieldChange:
     """One field, from the target's value to the wanted one. None stands for absent."""

@@ -33,7 +33,7 @@ async def all_replies(client):
         ({"apps/payroll/salaries.yaml": "kind: [broken"}, ["apps/payroll"]),
         (files("payroll", a="the same file\n"), []),
         (
-            {"apps/web/a.yaml": file_manifest("a", "${gitsync: stacks['apps/payrol'].outputs.a}")},
+            {"apps/web/a.yaml": file_manifest("a", "${gitsync: outputs['apps/payrol'].a}")},
             [],
         ),
     ],

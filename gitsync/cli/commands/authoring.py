@@ -67,11 +67,11 @@ def import_(
 ) -> None:
     """Write manifests for what exists, or stacks for what Argo CD or Flux manages."""
     if tool:
-        if selectors or namespace or age:
-            raise UsageError("--from takes one source, and no kinds, --namespace or --age")
+        if selectors or namespace:
+            raise UsageError("--from takes one source, and no kinds or --namespace")
         from gitsync.cli.onboarding.migration import migrate
 
-        migrate(config, tool, source or ".", out, force=force, as_json=as_json)
+        migrate(config, tool, source or ".", out, age, force=force, as_json=as_json)
         return
     if source is None:
         raise UsageError("name a target of gitsync.yaml, or give --from argocd or --from flux")

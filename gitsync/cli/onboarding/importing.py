@@ -1,6 +1,5 @@
 """`gitsync import TARGET`. It sees secret values, so it runs here and never through the API."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,21 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from gitsync.agent import Agent, opened
+from gitsync.cli.onboarding.encryption import check_recipients, encrypted
+from gitsync.cli.onboarding.ignoring import IGNORE, with_ignored
 from gitsync.cli.onboarding.output_folder import file_stem, write_files
 from gitsync.cli.output.data import print_json
 from gitsync.cli.process import remark, run_until_signal, start_logs
 from gitsync.config.load import load_config
+from gitsync.model.credentials import credentials_of
 from gitsync.model.errors import GitsyncError, UsageError
-from gitsync.model.fields import parse_path
-from gitsync.model.provider import Access, Discoverable, Scope
+from gitsync.model.fields import format_path, parse_path
+from gitsync.model.provider import Access, Discoverable, Provider, Scope
 from gitsync.model.references import OPENING
 from gitsync.model.resource import Ref, Resource
 from gitsync.model.secrets import mask_all
 from gitsync.model.wording import did_you_mean
 from gitsync.model.writing import to_yaml
-from gitsync.system.programs import run_program
-
-_SOPS_SECONDS = 60.0
 
 
 def _discoverable(agent: Agent, target: str) -> Discoverable:
@@ -41,6 +40,7 @@ class _Manifest:
     ref: Ref
     text: str
     is_encrypted: bool
+    ignored: str = ""  # The fields that are left to the target, as they hold credentials.
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ class Import:
         if as_json:
             listed = [
                 {"resource": str(one.ref), "encrypted": one.is_encrypted}
+                | ({"ignored": one.ignored} if one.ignored else {})
                 | ({"file": str(paths[n])} if paths else {"manifest": one.text})
                 for n, one in enumerate(manifests)
             ]
@@ -75,15 +76,19 @@ class Import:
             print("".join(f"Wrote {path}\n" for path in paths), end="")
         else:
             print("---\n".join(one.text for one in manifests), end="")
+        for manifest in manifests:
+            if manifest.ignored:
+                remark(
+                    f"Left to {IGNORE} in {manifest.ref}: {manifest.ignored}. If it is made anew, "
+                    "it will lack these credentials. To write them encrypted, give --age RECIPIENT"
+                )
         for name, reason in left_out.items():
             remark(f"Left out {name}: {reason}")
 
     def _check_arguments(self) -> None:
         if not re.fullmatch(r"[a-z0-9][-a-z0-9]*", self.namespace):
             raise UsageError("--namespace takes the name of one namespace")
-        # Not quoted: it may be the private key, given by mistake.
-        if not all(re.fullmatch(r"age1[a-z0-9]+", one) for one in self.recipients):
-            raise UsageError("--age takes a public key, which starts with age1")
+        check_recipients(self.recipients)
         if self.recipients and not self.out:
             raise UsageError("--age needs --out, as SOPS encrypts whole files")
 
@@ -101,46 +106,38 @@ class Import:
                 if not decrypted
                 else [one.key for one in await provider.identify(resources, scope, Access.PREVIEW)]
             )
-        manifests, left_out = [], {}
-        for one, key in zip(resources, keys, strict=True):
-            name = str(one.ref)
-            if key in decrypted:
-                left_out[name] = f"it holds secret values, and {decrypted[key]} declares it already"
-            elif one.secret_paths and self.recipients:
-                manifests.append(_Manifest(one.ref, await self._encrypted(one), True))
-            elif one.secret_paths:
-                left_out[name] = (
-                    f"{one.secret_paths[0]} is secret. To write it encrypted, give --age RECIPIENT"
-                )
-            elif mask_all(one.body) != one.body:
-                left_out[name] = "it holds one of gitsync's own credentials"
-            else:
-                manifests.append(_Manifest(one.ref, to_yaml([_escaped(one.body)]), False))
+            manifests, left_out = [], {}
+            for resource, key in zip(resources, keys, strict=True):
+                if key in decrypted:
+                    reason = f"it holds secret values, and {decrypted[key]} declares it already"
+                    left_out[str(resource.ref)] = reason
+                elif isinstance(made := await self._manifest(provider, scope, resource), str):
+                    left_out[str(resource.ref)] = made
+                else:
+                    manifests.append(made)
         return manifests, left_out
 
-    async def _encrypted(self, resource: Resource) -> str:
-        # SOPS chooses by key, and then takes all that is below it.
-        keys = {
-            path[0] if path[0] == "data" else [s for s in path if isinstance(s, str)][-1]
-            for path in map(parse_path, resource.secret_paths)
-        }
-        pattern = "|".join(sorted(re.escape(str(key)) for key in keys))
-        done = await run_program(
-            [
-                *("sops", "--config", os.devnull, "encrypt", "--age", ",".join(self.recipients)),
-                *("--filename-override", "file", "--input-type", "yaml", "--output-type", "yaml"),
-                *("--encrypted-regex", f"^({pattern})$"),
-            ],
-            timeout=_SOPS_SECONDS,
-            # SOPS would add the key services that the environment names.
-            env={"PATH": os.environ.get("PATH", "")},
-            stdin=to_yaml([_escaped(resource.body)]).encode(),
-            how_to_get="Install SOPS (https://getsops.io), and put it on PATH.",
-        )
-        if done.status:  # Its own words may quote the input.
-            cause = f"SOPS could not encrypt {resource.ref}"
-            raise GitsyncError(cause, remedy="Check the key after --age.")
-        return done.output.decode()
+    async def _manifest(
+        self, provider: Provider, scope: Scope, resource: Resource
+    ) -> _Manifest | str:
+        """Its manifest, or else why it is left out."""
+        ref, body = resource.ref, resource.body
+        recognised = [credential.path for credential in credentials_of(body)]
+        secret = [*map(parse_path, resource.secret_paths), *recognised]
+        if secret and self.recipients:
+            text = await encrypted(_escaped(body), secret, self.recipients, ref)
+            return _Manifest(ref, text, is_encrypted=True)
+        ignored = ""
+        if secret:
+            can_ignore = not resource.secret_paths
+            rest = await with_ignored(provider, scope, resource, secret) if can_ignore else None
+            if rest is None:
+                field = format_path(secret[0])
+                return f"{field} is secret. To write it encrypted, give --age RECIPIENT"
+            body, ignored = rest.body, rest.annotations[IGNORE]
+        if mask_all(body) != body:
+            return "it holds one of gitsync's own credentials"
+        return _Manifest(ref, to_yaml([_escaped(body)]), is_encrypted=False, ignored=ignored)
 
 
 async def _holding_decrypted_values(agent: Agent, place: str) -> dict[str | None, str]:

@@ -4,11 +4,12 @@ import os
 import posixpath
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from gitsync.agent import opened
+from gitsync.cli.onboarding.encryption import check_recipients, encrypted
 from gitsync.cli.onboarding.output_folder import require_free, write_files
 from gitsync.cli.output.data import print_json
 from gitsync.cli.process import run_until_signal, start_logs
@@ -17,6 +18,7 @@ from gitsync.config.schema import GitRef
 from gitsync.config.values import Secret
 from gitsync.migrate import argocd, flux
 from gitsync.migrate.conversion import Installation
+from gitsync.migrate.credentials import Withholding
 from gitsync.migrate.draft import Draft, as_name
 from gitsync.migrate.folders import objects_in
 from gitsync.migrate.library import Checkout, Library, without_login
@@ -31,16 +33,24 @@ _TOOLS = {"argocd": (argocd.ArgoCD, argocd.WORD), "flux": (flux.Flux, flux.WORD)
 
 
 def migrate(
-    config: Path, tool: str, source: str, out: Path | None, *, force: bool, as_json: bool
+    config: Path,
+    tool: str,
+    source: str,
+    out: Path | None,
+    recipients: Sequence[str],
+    *,
+    force: bool,
+    as_json: bool,
 ) -> None:
     start_logs("warning")
+    check_recipients(recipients)
     file = out / "gitsync.yaml" if out else config
     loaded = _config_with_target(config, source)
     if loaded and file.resolve() == config.resolve():
         remedy = "Give another folder with --out."
         raise UsageError("the new stacks would replace this file", where=config, remedy=remedy)
     require_free([file], force=force)
-    draft = run_until_signal(_convert(tool, source, loaded, file.parent))
+    draft, secret_files = run_until_signal(_convert(tool, source, loaded, file.parent, recipients))
     losses = [printable(str(loss)).replace("\n", " ") for loss in draft.all_losses()]
     if not draft.stacks:
         reasons = "".join(f"\n  {line}" for line in losses)
@@ -54,6 +64,7 @@ def migrate(
         for path, body in draft.files.items()
         if path.split("/")[1] in draft.stacks
     }
+    files |= {file.parent / path: content for path, content in secret_files.items()}
     write_files({**files, file: text}, force=force)
     if as_json:
         result = {
@@ -104,7 +115,10 @@ def _check(text: str) -> None:
             ) from None
 
 
-async def _convert(tool: str, source: str, loaded: Loaded | None, out: Path) -> Draft:
+async def _convert(
+    tool: str, source: str, loaded: Loaded | None, out: Path, recipients: Sequence[str]
+) -> tuple[Draft, dict[str, str]]:
+    """The draft, and the encrypted files that hold its credentials, by path."""
     output, draft = await Checkout.around(out), Draft()
     is_folder = not loaded and Path(source).is_dir()
     checkout = await Checkout.around(Path(source)) if is_folder else None
@@ -121,10 +135,15 @@ async def _convert(tool: str, source: str, loaded: Loaded | None, out: Path) -> 
                 draft = await _TOOLS[tool][0](library, installation, output).added_to(draft)
         finally:
             await library.close()
+    withholding = Withholding(draft, output, encrypts=bool(recipients), is_from_git=not loaded)
+    secret_files = {
+        file.path: await encrypted(file.document, file.secret, recipients, file.path)
+        for file in withholding.run()
+    }
     for repository in draft.repositories.values():
         if Path(repository["url"]).is_relative_to(output.root):
             repository["url"] = os.path.relpath(repository["url"], out.resolve())
-    return draft
+    return draft, secret_files
 
 
 async def _in_repository(

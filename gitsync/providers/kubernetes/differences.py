@@ -5,11 +5,13 @@ from typing import Any
 
 from gitsync.model.fields import FieldChange, FieldPath, diff, format_path
 from gitsync.model.resource import Document
-from gitsync.providers.kubernetes import fieldsets, managers
+from gitsync.providers.kubernetes import fieldsets, managers, marks
 from gitsync.providers.kubernetes.content import anonymous
 from gitsync.providers.kubernetes.redaction import Redactor
 
 Difference = tuple[FieldPath, Any, Any]
+
+_IGNORE = ("metadata", "annotations", marks.IGNORE)
 
 
 def exact(live: Document | None, outcome: Document) -> list[Difference]:
@@ -32,6 +34,8 @@ def estimated(live: Document, body: Document, displacing: set[str]) -> list[Diff
 def shown(
     differences: Iterable[Difference], live: Document | None, redactor: Redactor
 ) -> tuple[FieldChange, ...]:
+    # An import adds this annotation so that nothing changes, and adoption writes it like a mark.
+    is_adoption = live is not None and marks.mark_of(live) is None
     return tuple(
         FieldChange(
             format_path(path),
@@ -40,4 +44,5 @@ def shown(
             by=managers.other_manager(live, path) if live else None,
         )
         for path, before, after in differences
+        if not (is_adoption and path == _IGNORE and before is None)
     )

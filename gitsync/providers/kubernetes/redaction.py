@@ -8,7 +8,13 @@ from typing import Any
 
 from gitsync.model import secrets
 from gitsync.model.credentials import credentials_of
-from gitsync.model.fields import FieldPath, Where, format_path, parse_path, position_in, value_at
+from gitsync.model.fields import (
+    FieldPath,
+    by_name,
+    format_path,
+    parse_path,
+    value_at,
+)
 from gitsync.model.resource import Document, Ref, Resource
 from gitsync.model.secrets import MASK
 from gitsync.model.trees import scalars
@@ -28,7 +34,7 @@ class Redactor:
         self._values: set[str] = set()
         self._documents: list[Document] = []
         if resource:
-            self._declared = [_by_name(resource.body, parse_path(p)) for p in resource.secret_paths]
+            self._declared = [by_name(resource.body, parse_path(p)) for p in resource.secret_paths]
         self._paths = [*self._declared, *map(parse_path, earlier)]
         self._paths += [("data",), ("stringData",)] if self._is_secret else []
         if resource:
@@ -69,22 +75,6 @@ def _overlap(path: FieldPath, secret: FieldPath) -> bool:
     """An index may mean any item: lists shift, and a diff may call the item by name."""
     pairs = zip(path, secret, strict=False)
     return all(ours == theirs or isinstance(theirs, int) for ours, theirs in pairs)
-
-
-def _by_name(value: Any, path: FieldPath) -> FieldPath:
-    """The path as a diff spells it: by name, in a list of named items."""
-    spelled: FieldPath = ()
-    for segment in path:
-        position: Any = position_in(value, segment)
-        if isinstance(value, list):
-            names = [item.get("name") if isinstance(item, dict) else None for item in value]
-            named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
-            if position is None:
-                return spelled
-            segment = Where("name", str(names[position])) if named else position
-        spelled += (segment,)
-        value = None if position is None else value[position]
-    return spelled
 
 
 def _decoded(data: Any) -> Iterator[str]:

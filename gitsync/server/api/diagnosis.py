@@ -43,7 +43,8 @@ async def explanation(
     if status is None:
         raise UsageError("it is a group or a glob", where="stack", remedy="Name one stack.")
     # Without an agent nothing is cached, and `status` must work while a target is down.
-    is_ailing = status.health in (Health.DEGRADED, Health.PROGRESSING) and engine.is_following
+    is_unwell = status.health in (Health.DEGRADED, Health.PROGRESSING)
+    is_ailing = (is_unwell or status.unknown_because == "unreported") and engine.is_following
     resources = await Inventory(engine).of_stack(stack) if is_ailing else []
     return Explanation(
         sentences=await explain(engine, status),
