@@ -8,7 +8,9 @@ from typing import Any
 
 from gitsync.config.schema import Config
 from gitsync.engine.board import Board
-from gitsync.engine.passes.rollbacks import spare_inherited
+from gitsync.engine.gates.adoptions import UndoneAdoptions
+from gitsync.engine.gates.binding import TargetBinding
+from gitsync.engine.gates.restores import hold_after_restore
 from gitsync.engine.planning.claims import Surveys
 from gitsync.engine.planning.declarations import Declarations
 from gitsync.engine.planning.planner import Planner
@@ -57,7 +59,14 @@ class Engine:
         self.previews = Previews(config, self.planner, self.board)
         self.worker = Worker(config, self.planner, self.sources, self.board, self.history)
         self.gates = self.worker.gates
-        self.planner.judges.extend([spare_inherited, self.gates.judge])
+        self.planner.judges.extend(
+            [
+                hold_after_restore,
+                TargetBinding(self.store).judge,
+                UndoneAdoptions(self.sources).judge,
+                self.gates.judge,
+            ]
+        )
         self.is_following = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._bulk: dict[str, set[str]] = {}  # By repository: what its large commits have in line.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
+from gitsync.engine.health import unknown_because
 from gitsync.model.change import Action, Cause, Change
 from gitsync.model.plan import Plan, Ruling, count_planned, slot_of, some_of
 from gitsync.model.provider import Health
@@ -66,6 +67,18 @@ def remainder(plan: Plan, left_out: Sequence[Change], *, is_braked: bool) -> Out
     return about(plan, State.SYNCED, IN_SYNC, ())
 
 
+def with_deletions_under_way(outcome: Outcome, plan: Plan, *, is_overdue: bool) -> Outcome:
+    """A stack is not synced while its target is still deleting something of it."""
+    under_way = [f"{ref}: {d.reason}" for ref, d in plan.deferred.values() if d.is_under_way]
+    if not under_way or outcome.state is State.HELD:
+        return outcome
+    named = some_of(under_way, 2)
+    if is_overdue:
+        message = f"a deletion has not finished in time: {named}. Check what should clean it up"
+        return outcome.model_copy(update={"state": State.FAILED, "message": message})
+    return outcome.model_copy(update={"state": State.SYNCING, "message": f"waiting for {named}"})
+
+
 def held(plan: Plan, holds: Sequence[str], changes: Sequence[Change]) -> Outcome:
     only_waits = plan.waiting and all(slot_of(change) in plan.waiting for change in plan.changes)
     purpose = "To delete now" if only_waits else "To apply it"
@@ -81,7 +94,7 @@ def about(plan: Plan, state: State, message: str, changes: Sequence[Change]) -> 
         if state is State.HELD or (changes and state is not State.FAILED)
         else None,
         changes=[ChangeReport.of(change) for change in changes],
-        notes=[*plan.reasons(Ruling.WARN), *plan.notes],
+        notes=[*plan.reasons(Ruling.WARN), *plan.notes, *_deferrals(plan, changes)],
         verdicts=[
             VerdictReport(
                 ruling=one.ruling, rule=one.rule, reason=one.reason, until=moment(one.until)
@@ -89,6 +102,12 @@ def about(plan: Plan, state: State, message: str, changes: Sequence[Change]) -> 
             for one in plan.verdicts
         ],
     )
+
+
+def _deferrals(plan: Plan, shown: Sequence[Change]) -> list[str]:
+    """A deletion that is shown as a change has the reason as its own note."""
+    slots = set(map(slot_of, shown))
+    return [f"{ref}: {d.reason}" for slot, (ref, d) in plan.deferred.items() if slot not in slots]
 
 
 def moment(seconds: float | None) -> datetime | None:
@@ -159,6 +178,7 @@ def status_of(
         applied_revision=state.applied_revision,
         state=overall,
         health=state.condition.health,
+        unknown_because=unknown_because(state),
         message=message,
         digest=state.outcome.digest,
         changes=state.outcome.changes,

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from gitsync.config.schema import GitRef, Stack
+from gitsync.model.cluster import LiveReads
 from gitsync.model.provider import Access
 from gitsync.model.references import Live, References
 from gitsync.model.resource import Document, Resource
@@ -18,7 +19,9 @@ class Source(Protocol):
 
 
 class Renderer(Protocol):
-    async def render(self, snapshot: Snapshot, stack: Stack, access: Access) -> list[Resource]: ...
+    async def render(
+        self, snapshot: Snapshot, stack: Stack, access: Access, reads: LiveReads
+    ) -> list[Resource]: ...
 
     async def has_moved(self, stack: Stack, access: Access) -> bool: ...
 

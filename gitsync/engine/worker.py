@@ -20,7 +20,8 @@ from gitsync.engine.planning.dependencies import Dependencies
 from gitsync.engine.planning.planner import Planner
 from gitsync.engine.queue import Cue, Trigger, WorkQueue
 from gitsync.engine.reading.sources import Sources
-from gitsync.model.errors import GitsyncError, Interrupted
+from gitsync.model import secrets
+from gitsync.model.errors import GitsyncError, Interrupted, TemporaryError
 from gitsync.model.provider import Access, Health, WatchesHealth
 from gitsync.model.state import StackState, is_in_effect
 from gitsync.model.status import Outcome, Run, State
@@ -82,7 +83,8 @@ class Worker:
             if lease := await self.leases.of(name):
                 if not cue.is_only(Trigger.LOOK):
                     self.memories[name] = memory
-                await self._pass(lease, cue, memory)
+                with secrets.of_stack(name):
+                    await self._pass(lease, cue, memory)
         except Exception as error:
             # Nothing can be stored: the lease is lost, or the database has failed.
             if isinstance(error, LeaseLost):
@@ -133,6 +135,8 @@ class Worker:
         if turn.rollback != stored.rollback:
             self._board.rollbacks[name] = (await store.load(name)).rollback
         await self._report(turn, one.as_run())
+        if store.database.was_restored and self._knows_every_stack():
+            await store.end_restore()
         if turn.is_unfinished:
             self.queue.add(name, Cue.of(Trigger.RETRY, urgent=True))
         if not cue.is_only(Trigger.LOOK):
@@ -140,6 +144,13 @@ class Worker:
         if name not in self._sources.view.wanted and not ledger.state.retired:
             # Its folder came and went within this pass, before anyone knew that it owns things.
             await self._sources.read(repository, self._sources.problems.get(repository), force=True)
+
+    def _knows_every_stack(self) -> bool:
+        """Whether git could be read, and each stack that it has is in the store."""
+        return not self._sources.problems and all(
+            name in self._board.states and not isinstance(wanted.error, TemporaryError)
+            for name, wanted in self._sources.view.wanted.items()
+        )
 
     async def _report(self, turn: Turn, run: Run | None) -> None:
         name, cue, state = turn.stack.name, turn.cue, turn.state
@@ -170,6 +181,7 @@ class Worker:
         wanted, state = self._sources.view.wanted.get(name), self._board.states[name]
         if wanted is None or state.retired:
             self._planner.renders.forget(name)
+            secrets.forget_stack(name)
             self.let_go(name)
             return
         if turn.replanned:

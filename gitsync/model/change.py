@@ -48,7 +48,9 @@ class Change:
     verified: bool = True
     holds_data: bool = False  # Deleting or replacing it loses data.
     loss: str = ""  # What `git revert` would not bring back, where the target can say.
-    takes: tuple[Casualty, ...] = ()
+    takes: tuple[Casualty, ...] = ()  # What is lost with it, or protected.
+    dependents: tuple[Casualty, ...] = ()  # What goes with it, and would come back with it.
+    lingers: bool = False  # The target ends this deletion later: see `Deferral.is_under_way`.
     hold: str | None = None  # Why a person must approve it, such as another tool's claim.
     foreign: bool = False  # Another gitsync store has marked it.
     note: str | None = None

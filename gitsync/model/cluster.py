@@ -1,7 +1,7 @@
 """What a render may ask of a cluster. It only ever reads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from gitsync.model.errors import GitsyncError
@@ -18,6 +18,14 @@ class ServedKind(NamedTuple):
 class Capabilities:
     version: Document  # The answer to GET /version.
     kinds: Mapping[str, list[ServedKind]]  # By apiVersion.
+
+
+@dataclass
+class LiveReads:
+    """The objects that one render looked up in its cluster."""
+
+    hidden: frozenset[Ref] = frozenset()  # About to be deleted, and so treated as missing.
+    found: set[Ref] = field(default_factory=set)  # Hidden ones too, but not protected ones.
 
 
 class Forbidden(GitsyncError):

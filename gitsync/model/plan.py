@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from gitsync.model.change import Action, Cause, Change, Key
+from gitsync.model.provider import Deferral
+from gitsync.model.resource import Ref
 
 Slot = tuple[str, Key]  # A target's name, and a key on it.
 
@@ -47,6 +49,8 @@ class Plan:
     changes: tuple[Change, ...] = ()
     withheld: tuple[Change, ...] = ()  # Drift that is only reported.
     waiting: Mapping[Slot, Wait] = field(default_factory=dict)  # Among `changes`.
+    # Deletions that follow by themselves. One that an earlier plan showed is not among `changes`.
+    deferred: Mapping[Slot, tuple[Ref, Deferral]] = field(default_factory=dict)
     size: int = 0  # How many resources the stack had before.
     declared: int = 0
     verdicts: tuple[Verdict, ...] = ()

@@ -108,6 +108,14 @@ class Identity:
 
 
 @dataclass(frozen=True, slots=True)
+class Adoption:
+    """When a stack took over what it had not made."""
+
+    revision: str
+    former_content: str | None  # What the stack rendered to before that.
+
+
+@dataclass(frozen=True, slots=True)
 class Record:
     """The store's row for one owned resource."""
 
@@ -117,6 +125,7 @@ class Record:
     memo: Memo = field(default_factory=dict)
     confirmed: bool = True  # False if a write was intended and its outcome never recorded.
     former_stacks: tuple[str, ...] = ()  # It has moved from these, and may still bear their mark.
+    adoptions: dict[Key, Adoption] = field(default_factory=dict)  # Of itself, or of its parts.
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,14 +152,24 @@ class Desired:
     earlier: Sequence[Item] = ()  # On this target in earlier steps: planned, perhaps not applied.
     # Live state must be read at or after this time.monotonic(). None: a watch's cache will do.
     fresh_since: float | None = None
+    is_cleanup: bool = False  # `remove` names hooks that have run, and that git wants cleared away.
+
+
+@dataclass(frozen=True, slots=True)
+class Deferral:
+    """Why a removed resource must stay for now. The engine keeps its record, and asks again."""
+
+    reason: str
+    memo: Memo
+    is_under_way: bool = False  # The target is deleting it, and the stack is not synced till then.
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
     """What one target would do.
 
-    A key of `remove` that has no delete among `changes` is gone already, or is not ours after all
-    (protected, or replaced by someone else's object): the engine forgets it.
+    A key of `remove` that has no delete among `changes` and is not deferred is gone already, or is
+    not ours after all (protected, or replaced by someone else's object): the engine forgets it.
     """
 
     changes: Sequence[Change] = ()
@@ -158,6 +177,8 @@ class Step:
     notes: Sequence[str] = ()  # For the reader of the plan.
     payload: Any = None  # The provider's own. Never stored or shown.
     size: int = 0  # How many parts its item has now, where changes have a `parent`.
+    # A key that is among `changes` too is shown and judged now, but left out of `apply`.
+    deferred: Mapping[Key, Deferral] = field(default_factory=dict)
 
 
 class Journal(Protocol):

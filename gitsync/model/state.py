@@ -11,6 +11,8 @@ from gitsync.model.checks import CheckReport
 from gitsync.model.provider import Condition, Health, Output, Record
 from gitsync.model.status import Outcome, State
 
+POD_GRACE_SECONDS = 60  # How long old Pods are expected to outlast a healthy rollout.
+
 
 @dataclass(frozen=True, slots=True)
 class Owned:
@@ -96,6 +98,13 @@ class Stay(BaseModel):
     is_pinned: bool = True  # The store keeps its rendered form.
 
 
+class Restored(BaseModel):
+    """What a backup knew of git. It stays until the target is known to be no newer than that."""
+
+    revision: str | None = None  # The newest commit that the stack had seen.
+    was_broken: bool = False  # That commit did not render, so it cannot have been applied since.
+
+
 class StackState(BaseModel):
     definition: str = ""
     captures: tuple[str, ...] = ()
@@ -118,6 +127,8 @@ class StackState(BaseModel):
     size: int = 0
     rollouts: dict[str, Rollout] = {}  # By content: that in force, and that wanted.
     grant: Grant | None = None
+    deferred_since: float | None = None  # From when some of its deletions have been put off.
+    restored: Restored | None = None
     outputs: dict[str, Output] = {}
     outputs_of: str | None = None  # The content that they were read from.
 
@@ -139,6 +150,15 @@ class StackState(BaseModel):
     def skipping_outage(self, start: float, now: float) -> float:
         """Moves the start of a wait forward by the time in which health could not be read."""
         return start + now - max(start, self.unreadable_since) if self.unreadable_since else start
+
+    @property
+    def expects_deletions(self) -> bool:
+        """Whether deferred deletions are likely to be due soon, and so worth waiting for."""
+        if self.deferred_since is None or self.outcome.state not in (State.SYNCED, State.DRIFTED):
+            return False
+        healthy_since = self.trail[-1].healthy_since if self.trail else None
+        since = max(self.deferred_since, healthy_since or 0)
+        return self.condition.is_ready and time.time() < since + POD_GRACE_SECONDS
 
     @property
     def pinned(self) -> set[str]:

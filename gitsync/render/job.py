@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from gitsync.config.rendering import DataSource
 from gitsync.config.schema import Stack
 from gitsync.model import secrets
-from gitsync.model.cluster import Inspectable
+from gitsync.model.cluster import Inspectable, LiveReads
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.fields import FieldPath, format_path, parse_path, value_at
 from gitsync.model.placing import about
+from gitsync.model.protection import is_protected
 from gitsync.model.provider import Access
 from gitsync.model.references import has_expression
 from gitsync.model.resource import Document, Ref, Resource
@@ -39,6 +40,7 @@ class Job:
     access: Access
     decryptor: Decryptor
     cluster: Inspectable | None  # None offline.
+    reads: LiveReads = field(default_factory=LiveReads)
     began: float = field(default_factory=time.monotonic)
     probes: list[Probe] = field(default_factory=list)
 
@@ -85,7 +87,9 @@ class Job:
             return await cluster.look_up(ref) != found
 
         self.probes.append(has_changed)
-        return found
+        if found and ref.name and not is_protected(found):
+            self.reads.found.add(ref)
+        return None if ref in self.reads.hidden else found
 
     async def data(
         self, source: DataSource, namespace: str, declared: Sequence[Resource], where: object
@@ -101,6 +105,10 @@ class Job:
             return _data_of(live, (), where)
         if source.optional or self.offline:
             return None
+        if ref in self.reads.hidden:
+            cause = f"{ref} is no longer declared, and would be deleted while it is still read"
+            remedy = "Declare it again, stop reading it, or mark it `optional`."
+            raise GitsyncError(cause, where=where, remedy=remedy)
         remedy = "Create it, declare it in this stack, or mark it `optional`."
         raise TemporaryError(f"{ref} does not exist", where=where, remedy=remedy)
 

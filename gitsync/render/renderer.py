@@ -11,7 +11,7 @@ import structlog
 
 from gitsync.config.rendering import HelmSettings, SopsSettings
 from gitsync.config.schema import Config, Stack
-from gitsync.model.cluster import Inspectable
+from gitsync.model.cluster import Inspectable, LiveReads
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.opentofu import CODE_SUFFIXES
 from gitsync.model.provider import Access, Context, Provider
@@ -58,7 +58,9 @@ class Renderer:
         self._probes: dict[tuple[str, Access], list[Probe]] = {}
         self._programs = asyncio.Semaphore(min(os.cpu_count() or 1, 8))
 
-    async def render(self, snapshot: Snapshot, stack: Stack, access: Access) -> list[Resource]:
+    async def render(
+        self, snapshot: Snapshot, stack: Stack, access: Access, reads: LiveReads | None = None
+    ) -> list[Resource]:
         """The result depends on the stack's settings, on what is asked of `snapshot`, and on what
         `has_moved` watches."""
         settings, offline = stack.settings, access is Access.OFFLINE
@@ -68,7 +70,8 @@ class Renderer:
             method = await asyncio.to_thread(_detect, folder)
         _refuse_unused_settings(stack, method)
         decryptor = Decryptor(settings.sops, offline=offline)
-        job = Job(snapshot, stack, access, decryptor, None if offline else self._cluster_of(stack))
+        cluster = None if offline else self._cluster_of(stack)
+        job = Job(snapshot, stack, access, decryptor, cluster, reads or LiveReads())
         if method == "opentofu":
             resources = await asyncio.to_thread(render_opentofu, snapshot, stack)
         else:

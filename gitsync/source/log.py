@@ -14,6 +14,7 @@ from gitsync.source.refs import COMMIT_ID
 from gitsync.system.programs import Finished, run_program
 
 _BARE_KEY = re.compile(r"^(?=(?:ssh|ecdsa|sk)-\S+ AAAA)", re.MULTILINE)
+_REVERTS = re.compile(r"This reverts commit ([0-9a-f]{7,64})")
 _MOST_AHEAD = 200
 _REMEMBERED = 256
 
@@ -37,6 +38,20 @@ class Log:
                 self._ahead.clear()
             self._ahead[tip, applied] = done.output.decode().split()
         return self._ahead[tip, applied]
+
+    async def reverted(self, tip: str, applied: str | None) -> list[str | None]:
+        """The commits that those after `applied` say they revert. None where one does not say."""
+        if not (applied and COMMIT_ID.fullmatch(tip) and COMMIT_ID.fullmatch(applied)):
+            return []
+        options = ("--no-show-signature", "--ignore-missing", "-z", "--format=%B", "-i")
+        done = await self._git("log", *options, "--grep=revert", tip, f"^{applied}", "--")
+        if done.status:
+            raise TemporaryError(f"git cannot list the commits up to {tip[:12]}: {done.errors}")
+        reverted: list[str | None] = []
+        for message in done.output.decode(errors="replace").split("\0"):
+            is_revert = message.lower().startswith("revert")
+            reverted += _REVERTS.findall(message) or [None] * is_revert
+        return reverted
 
     async def describe(self, commit: str) -> Commit | None:
         if not COMMIT_ID.fullmatch(commit):

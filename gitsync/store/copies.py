@@ -14,6 +14,8 @@ from typing import NamedTuple
 from sqlalchemy import Column, Connection, Integer, LargeBinary, MetaData, Table, Text, func, select
 
 from gitsync.model.errors import GitsyncError
+from gitsync.model.state import Restored, StackState
+from gitsync.model.status import State
 from gitsync.store import tables
 from gitsync.store.database import Database
 from gitsync.system.state_folder import StateFolder
@@ -66,6 +68,7 @@ def restore(file: Path, database: Database, folder: StateFolder, key: str) -> in
         with closing(copy), copy.connected() as source:
             if not source.dialect.has_table(source, _FILES.name):
                 raise GitsyncError("this is not a backup of gitsync's", where=file)
+            _mark_as_restored(copy, source)
             rows = source.execute(select(_FILES))
             files = (_File(row.path, row.mode, copy.vault.unseal(row.content)) for row in rows)
             return _fill(source, files, database, folder)
@@ -74,6 +77,20 @@ def restore(file: Path, database: Database, folder: StateFolder, key: str) -> in
 def move(old: Database, database: Database, folder: StateFolder) -> int:
     with old.connected() as source:
         return _fill(source, filter(_is_shared, _files_of(folder)), database, folder)
+
+
+def _mark_as_restored(backup: Database, connection: Connection) -> None:
+    """Also drops approvals, which may have been spent since."""
+    stacks, facts = tables.stacks, tables.facts
+    for row in connection.execute(select(stacks).where(stacks.c.state.is_not(None))).all():
+        state = backup.unpack(StackState, row.state)
+        was_broken = state.outcome.state is State.FAILED and not (state.content or row.rollback)
+        state.restored = state.restored or Restored(revision=state.revision, was_broken=was_broken)
+        state.grant = None
+        values = {"state": backup.pack(state), "approval": None}
+        connection.execute(stacks.update().where(stacks.c.name == row.name), values)
+    if not backup.was_restored:
+        connection.execute(facts.insert(), {"name": tables.RESTORED, "value": ""})
 
 
 def _fill(

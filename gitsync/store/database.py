@@ -16,7 +16,7 @@ from sqlalchemy.exc import DBAPIError
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.store.backends import postgres, postgres_url, sqlite
 from gitsync.store.group_commit import GroupCommit
-from gitsync.store.tables import beacons, facts, metadata
+from gitsync.store.tables import RESTORED, beacons, facts, metadata
 from gitsync.store.vault import Vault
 from gitsync.system.state_folder import StateFolder
 
@@ -168,6 +168,7 @@ class Database:
                 where=self._backend.name,
                 remedy=f"Restore the right one, {_AFTER_LOSS}",
             )
+        self.was_restored = RESTORED in known
         return known["store_id"]
 
 

@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Row, bindparam, func, select, text
 
+from gitsync.model import secrets
 from gitsync.model.errors import Interrupted, TemporaryError
 from gitsync.model.masking import remember_secrets
 from gitsync.model.provider import Record
 from gitsync.model.resource import Document, Rendered
-from gitsync.model.state import Approval, Owned, Pause, Rollback, StackState, is_in_effect
+from gitsync.model.state import Approval, Owned, Pause, Restored, Rollback, StackState, is_in_effect
 from gitsync.store.database import Database, Tables, reading, transaction
-from gitsync.store.tables import pins, resources, stacks
+from gitsync.store.tables import RESTORED, facts, pins, resources, stacks
 
 Spot = tuple[str, str]  # A place, and a key there.
 Value = TypeVar("Value")
@@ -116,7 +117,7 @@ class Stacks(Tables):
             self._records[stack] = {
                 r.record: one.record for r, one in zip(rows, owned, strict=True)
             }
-        return self.stored(row, owned) if row else Stored()
+        return self.stored(row, owned) if row else Stored(self._new_state())
 
     @reading
     def owners(self, connection: Connection, spots: Collection[Spot]) -> dict[Spot, Owned]:
@@ -128,13 +129,20 @@ class Stacks(Tables):
         return set(connection.scalars(select(resources.c.stack).distinct()))
 
     @reading
+    def owning_elsewhere(self, connection: Connection, target: str, place: str) -> set[str]:
+        """The stacks that wrote through this target when it was another place."""
+        elsewhere = (resources.c.target == target, resources.c.place != place)
+        return set(connection.scalars(select(resources.c.stack).distinct().where(*elsewhere)))
+
+    @reading
     def pinned(self, connection: Connection, stack: str, content: str) -> Rendered:
         """Its secrets are masked from now on: they are the old values of the next plan."""
         query = select(pins.c.rendered).where(pins.c.stack == stack, pins.c.content == content)
         if (sealed := connection.scalar(query)) is None:
             raise NoSuchPin(f"the revision in force of {stack} is not in the database")
         rendered = self.database.unpack(Rendered, sealed)
-        remember_secrets(rendered.resources)
+        with secrets.of_stack(stack):
+            remember_secrets(rendered.resources)
         return rendered
 
     @transaction
@@ -160,6 +168,12 @@ class Stacks(Tables):
             self._set_rollback(connection, lease.stack, batch.rollback[1])
         pause = self._optional(Pause, fence.pause)
         return Written(is_in_effect(pause), refused)
+
+    @transaction
+    def end_restore(self, connection: Connection) -> None:
+        """From now on, a stack that the store does not know is a new one."""
+        connection.execute(facts.delete().where(facts.c.name == RESTORED))
+        self.database.was_restored = False
 
     @transaction
     def approve(self, connection: Connection, stack: str, approval: Approval) -> None:
@@ -253,12 +267,16 @@ class Stacks(Tables):
 
     def stored(self, row: Row[Any], owned: Sequence[Owned]) -> Stored:
         return Stored(
-            self._optional(StackState, row.state) or StackState(),
+            self._optional(StackState, row.state) or self._new_state(),
             self._optional(Approval, row.approval),
             self._optional(Pause, row.pause),
             owned,
             self._optional(Rollback, row.rollback),
         )
+
+    def _new_state(self) -> StackState:
+        """A stack that a restored backup does not know may have been applied after it was made."""
+        return StackState(restored=Restored() if self.database.was_restored else None)
 
     def _optional(self, kind: type[Value], sealed: bytes | None) -> Value | None:
         return self.database.unpack(kind, sealed) if sealed else None

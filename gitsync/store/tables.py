@@ -14,6 +14,8 @@ from sqlalchemy import (
 
 metadata = MetaData()
 
+RESTORED = "restored"  # A fact that stays from a restore until every stack has had a pass.
+
 facts = Table(
     "facts",
     metadata,

@@ -33,6 +33,7 @@ def test_a_store_goes_whole_to_postgres_to_a_backup_and_back(project, repo, data
     shutil.rmtree(state)
     project.configure(database=None)
     project.run("state", "restore", "copy.db")
+    assert project.run("sync", "--json").stacks["apps/a"]["message"] == "in sync"
     repo.commit({"apps/a/y.json": None})
     assert project.run("sync", "--json").stacks["apps/a"]["message"] == "1 deleted"
     assert seen()[2:] == history and [one.name for one in project.host.iterdir()] == ["z"]

@@ -11,14 +11,18 @@ from gitsync.model.state import Approval, Grant
 @dataclass(frozen=True)
 class Consent:
     holds: list[str]  # While there are any, nothing of the plan is applied.
-    skip: frozenset[Slot]  # Changes to leave out: waiting deletions and withheld drift.
+    skip: frozenset[
+        Slot
+    ]  # Changes to leave out: waiting and deferred deletions, and withheld drift.
     grant: Grant | None  # To remember, so that the remainder of the plan needs no new approval.
 
 
 def consent_to(
     plan: Plan, approval: Approval | None, grant: Grant | None, *, take_over: bool
 ) -> Consent:
-    withheld, waiting = frozenset(map(slot_of, plan.withheld)), frozenset(plan.waiting)
+    # No approval hurries a deferred deletion, but one covers it for when it is due.
+    deferred, waiting = frozenset(plan.deferred), frozenset(plan.waiting)
+    withheld = deferred | frozenset(map(slot_of, plan.withheld))
     at_once = _acts(plan, (c for c in plan.changes if slot_of(c) not in waiting))
     everything = _acts(plan, plan.changes)
     if approval and approval.digest == plan.digest:
@@ -26,7 +30,7 @@ def consent_to(
         has_others = at_once != _acts(plan, ())
         grant = Grant(content=plan.content, covers=at_once if has_others else everything)
         if not plan.changes:  # Then the digest is that of the drift, and asks for its repair.
-            return Consent([], frozenset(), grant)
+            return Consent([], deferred, grant)
     if grant and grant.content == plan.content and at_once <= grant.covers:
         return Consent([], withheld if everything <= grant.covers else withheld | waiting, grant)
     holds = [

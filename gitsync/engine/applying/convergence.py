@@ -14,9 +14,10 @@ from gitsync.engine.queue import Cue, Trigger
 from gitsync.model.change import Action, Cause, Change
 from gitsync.model.errors import GitsyncError
 from gitsync.model.plan import TAKE_OVER, Plan, Ruling, Slot, is_plain_repair, slot_of, slot_text
-from gitsync.model.state import Approval
+from gitsync.model.state import POD_GRACE_SECONDS, Approval
 from gitsync.model.status import Outcome, State
 
+_FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.5, 10.0
 PART_WAY = Outcome(state=State.PENDING, message="interrupted part-way; the next pass goes on")
 
 
@@ -57,16 +58,17 @@ class Convergence:
             result = await self._execute(schedule, consent)
             if isinstance(result, Blocked):
                 return self._blocked(schedule, result, self.done[done_before:])
-            left_out = [c for c in (*plan.changes, *plan.withheld) if slot_of(c) in consent.skip]
-            if result is None:
+            if result is not None:
+                continue
+            if not plan.deferred:
                 self.ledger.state.grant = None
+            skipped = consent.skip - plan.deferred.keys()
+            left_out = [c for c in (*plan.changes, *plan.withheld) if slot_of(c) in skipped]
+            done = self.done[done_before:]
             # The digest of what is left must be that of the plan which an approval would meet.
-            has_moved = self.done[done_before:] or self.ledger.state.in_force != in_force
-            if result is None and not ((left_out or plan.withheld) and has_moved):
-                self.ledger.state.is_unsettled = bool(consent.skip & plan.waiting.keys())
-                delays = self._delays(left_out)
-                self.look_again_in = min(delays, default=None)
-                return outcomes.remainder(plan, left_out, is_braked=bool(delays))
+            has_moved = done or self.ledger.state.in_force != in_force
+            if not ((left_out or plan.withheld) and has_moved) and not any(c.lingers for c in done):
+                return self._finished(schedule, left_out)
 
     async def enforce(self, request: Request) -> list[str]:
         """For the revision in force, while a newer one cannot be applied. Returns notes."""
@@ -111,6 +113,27 @@ class Convergence:
         if change.cause is Cause.DRIFT:
             self.brake.repaired(slot_of(change), time.monotonic())
             self._braked[slot_of(change)] = 0  # Once a pass, or a fight would never end it.
+
+    def _finished(self, schedule: Schedule, left_out: list[Change]) -> Outcome:
+        plan, state = schedule.plan, self.ledger.state
+        is_waiting = any(slot_of(change) in plan.waiting for change in left_out)
+        state.is_unsettled = is_waiting or bool(plan.deferred)
+        delays = self._delays(left_out)
+        self.look_again_in = min(delays, default=None)
+        outcome = outcomes.remainder(plan, left_out, is_braked=bool(delays))
+        if not plan.deferred:
+            state.deferred_since = None
+            return outcome
+        if schedule.rollout or state.deferred_since is None:
+            state.deferred_since = time.time()
+        waited, timeout = (
+            time.time() - state.deferred_since,
+            schedule.request.stack.settings.timeout,
+        )
+        # No watch tells of Pods or of a Namespace's contents. In the end the timer is enough.
+        if waited < timeout + POD_GRACE_SECONDS:
+            self._look_again_by(min(max(waited / 4, _FIRST_LOOK_SECONDS), _LAST_LOOK_SECONDS))
+        return outcomes.with_deletions_under_way(outcome, plan, is_overdue=waited >= timeout)
 
     def _gated(self, plan: Plan) -> Outcome:
         """An approval that is given meanwhile is kept for when the gates open."""
@@ -162,9 +185,14 @@ class Convergence:
 
         if is_rollout:
             self.on_progress(f"applied {len(self.done)} of {total}")
-        return await Execution(
-            self.planner.targets, self.ledger, schedule, consent.skip, on_done
-        ).run()
+        try:
+            return await Execution(
+                self.planner.targets, self.ledger, schedule, consent.skip, on_done
+            ).run()
+        finally:
+            state = self.ledger.state
+            if state.in_force == schedule.plan.content and not schedule.request.enforcing:
+                state.restored = None  # What is in force is no longer only the backup's word.
 
     def _blocked(self, schedule: Schedule, blocked: Blocked, done: list[Change]) -> Outcome:
         if blocked.until:

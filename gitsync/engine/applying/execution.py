@@ -15,7 +15,7 @@ from gitsync.engine.targets import Targets
 from gitsync.model.change import Action, Cause, Change
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.plan import Slot, slot_of, slot_text, some_of
-from gitsync.model.provider import Condition, Health
+from gitsync.model.provider import Adoption, Condition, Health
 
 _IN_FORCE = (
     *("in_force", "applied_revision", "inputs", "charts"),
@@ -55,6 +55,7 @@ class Execution:
     async def run(self) -> Blocked | PlanAgain | None:
         """None when everything is done."""
         self._open_rollout()
+        self._note_deferrals()
         unchecked: list[tuple[Stage, Declared]] = []
         for step in self._schedule.steps:
             if self._has_work(step):
@@ -86,7 +87,7 @@ class Execution:
                 self._rollout.launched.add(step.stage.hook_id(items[change.key][0]))
             self._on_done(shown[change.key])
 
-        journal = StepJournal(ledger, target, place, items, report)
+        journal = StepJournal(ledger, target, place, items, report, self._adoption())
         changed = {change.subject for change in step.step.changes}
         written = {change.key for change in writes}
         for change in step.changes if ledger.state.trail else ():
@@ -101,7 +102,7 @@ class Execution:
             journal.settled(key, step.step.settled.get(key))
         if writes:
             await self._write(step, writes, journal)
-        for key in set(step.remove) - changed:
+        for key in set(step.remove) - changed - step.step.deferred.keys():
             journal.settled(key, None)
         if self._rollout:
             hooks = {step.stage.hook_id(one) for one, _ in items.values() if one.is_hook}
@@ -154,6 +155,19 @@ class Execution:
             # A rollback must not make a hook that failed for git's newest content run again.
             current = (content, state.in_force, self._request.is_rollback and state.content)
             state.rollouts = {c: one for c, one in state.rollouts.items() if c in current}
+
+    def _note_deferrals(self) -> None:
+        """Before any write, since what a deletion waits for can be seen only until then."""
+        for slot, (_, deferral) in self._schedule.plan.deferred.items():
+            row = self._schedule.holdings.owned[slot]
+            if deferral.memo != row.record.memo:
+                self._ledger.put(replace(row, record=replace(row.record, memo=deferral.memo)))
+
+    def _adoption(self) -> Adoption:
+        state, content = self._ledger.state, self._request.rendered.content
+        earlier = (state.in_force, *(stay.content for stay in reversed(state.trail)))
+        former = next((other for other in earlier if other not in (None, content)), None)
+        return Adoption(self._request.revision, former)
 
     def _put_in_force(self) -> None:
         state, rendered = self._ledger.state, self._request.rendered

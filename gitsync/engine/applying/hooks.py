@@ -1,7 +1,7 @@
 """The hook work that lies outside a plan: hooks for failure, and deleting those that have ended."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gitsync.engine.applying.execution import Execution
 from gitsync.engine.applying.ledger import Ledger
@@ -12,7 +12,7 @@ from gitsync.engine.planning.ownership import Holdings
 from gitsync.engine.planning.planner import Planner, Request, Schedule
 from gitsync.model.change import Change
 from gitsync.model.plan import Plan, Slot, slot_of
-from gitsync.model.provider import Health
+from gitsync.model.provider import Condition, Health
 from gitsync.model.state import Rollout
 
 
@@ -53,17 +53,16 @@ class Hooks:
         holdings.remove = [
             slot
             for slot in hooks
-            if self._is_spent(slot, conditions[slot].health, is_over)
-            and not await self._is_moving(slot)
+            if self._is_spent(slot, conditions[slot], is_over) and not await self._is_moving(slot)
         ]
         if holdings.remove:
             await self._carry_out(holdings, None, lambda _change: None)
 
-    def _is_spent(self, slot: Slot, health: Health, is_over: bool) -> bool:
+    def _is_spent(self, slot: Slot, condition: Condition, is_over: bool) -> bool:
         one = self.declaration.by_slot.get(slot)
         if one is None:
             return is_over and self.request.stack.settings.prune
-        if health is Health.HEALTHY:
+        if condition.is_ready:
             # Until its rollout has seen it finish, its absence would be taken for a failure.
             rollout = self.ledger.state.rollouts.get(self.request.rendered.content)
             runs = (
@@ -73,7 +72,8 @@ class Hooks:
             )
             is_awaited = rollout and any(run in rollout.launched - rollout.finished for run in runs)
             return one.is_hook and one.directives.delete_on_success and not is_awaited
-        return one.is_hook and health is Health.DEGRADED and one.directives.delete_on_failure
+        has_failed = condition.health is Health.DEGRADED
+        return one.is_hook and has_failed and one.directives.delete_on_failure
 
     async def _is_moving(self, slot: Slot) -> bool:
         request, (target, key) = self.request, slot
@@ -88,11 +88,20 @@ class Hooks:
     async def _places(self) -> dict[str, str]:
         return await self.planner.targets.locate(self.request.stack.settings.target)
 
+    async def _needs_a_guard(self, change: Change) -> bool:
+        if change.hold or change.foreign or change.takes or change.holds_data:
+            return True
+        place = (await self._places())[change.target]
+        taken = {(place, dependent.key) for dependent in change.dependents}
+        return bool(taken and await self.planner.store.owners(taken))
+
     async def _carry_out(
         self, holdings: Holdings, rollout: Rollout | None, on_done: Callable[[Change], None]
     ) -> None:
         request = self.request
-        step_planner = self.planner.step_planner(request, holdings, rollout)
+        step_planner = replace(
+            self.planner.step_planner(request, holdings, rollout), is_cleanup=True
+        )
         stages: list[Stage] = step_planner.stages(self.declaration, failed=True) if rollout else []
         steps = await step_planner.plan(stages)
         # No guard has seen these changes, so those that one would hold are left out.
@@ -100,7 +109,7 @@ class Hooks:
             slot_of(change)
             for step in steps
             for change in step.changes
-            if change.hold or change.foreign or change.takes or change.holds_data
+            if await self._needs_a_guard(change)
         }
         plan = Plan(request.stack.name, request.revision, "", await self._places())
         schedule = Schedule(request, plan, self.declaration, holdings, None, steps)

@@ -8,7 +8,7 @@ from gitsync.engine.planning.declared import Declared
 from gitsync.model.change import Action, Cause, Change, Key
 from gitsync.model.errors import GitsyncError, Interrupted
 from gitsync.model.pace import pace
-from gitsync.model.provider import Item, Memo, Record
+from gitsync.model.provider import Adoption, Item, Memo, Record
 from gitsync.model.state import Owned
 from gitsync.store.stacks import Batch, Lease, Spot, Stacks, Stored
 
@@ -100,12 +100,14 @@ class StepJournal:
         place: str,
         items: Mapping[Key, tuple[Declared, Item]],
         on_done: Callable[[Change], None],
+        adoption: Adoption,
     ) -> None:
         self._ledger = ledger
         self._target = target
         self._place = place
         self._items = items
         self._on_done = on_done
+        self._adoption = adoption  # What to record for whatever this step adopts.
         self._before: dict[Spot, Owned] = {}
         self.began = False
 
@@ -121,6 +123,7 @@ class StepJournal:
             digest = record.digest if change.cause is Cause.DRIFT else ""
             same_object = bool(before and (change.parent or change.action is Action.UPDATE))
             self._put(key, digest, memo, confirmed=same_object and record.confirmed)
+            self._note_adoption(change)
         elif before:
             record = replace(before.record, memo=before.record.memo if memo is None else memo)
             self._ledger.put(replace(before, record=record))
@@ -140,8 +143,9 @@ class StepJournal:
                 )
 
     def done(self, change: Change, memo: Memo | None = None) -> None:
-        if not change.parent:
+        if not change.parent and not change.lingers:
             self.settled(change.key, memo)
+        self._note_adoption(change)
         self._on_done(change)
 
     def settled(self, key: Key, memo: Memo | None) -> None:
@@ -150,6 +154,19 @@ class StepJournal:
             self._put(key, self._items[key][1].digest, memo, confirmed=True, is_settled=True)
         else:
             self._ledger.drop((self._place, key))
+
+    def _note_adoption(self, change: Change) -> None:
+        """What is made anew is gitsync's own, and so is what another gitsync store made."""
+        row = self._ledger.rows.get((self._place, change.subject))
+        if row is None or change.cause is Cause.DRIFT:
+            return
+        adoptions = dict(row.record.adoptions)
+        if change.action is Action.ADOPT and not change.foreign:
+            adoptions.setdefault(change.key, self._adoption)
+        elif change.action in (Action.CREATE, Action.REPLACE):
+            adoptions.pop(change.key, None)
+        if adoptions != row.record.adoptions:
+            self._ledger.put(replace(row, record=replace(row.record, adoptions=adoptions)))
 
     def _put(
         self, key: Key, digest: str, memo: Memo | None, *, confirmed: bool, is_settled: bool = False
@@ -161,7 +178,8 @@ class StepJournal:
         if memo is None:
             memo = before.record.memo if before else {}
         former = before.record.former_stacks if before and not is_settled else ()
-        record = Record(key, one.ref, digest, memo, confirmed, former)
+        adoptions = before.record.adoptions if before else {}
+        record = Record(key, one.ref, digest, memo, confirmed, former, adoptions)
         traits = (one.directives.protected, one.is_hook, one.generated)
         row = Owned(self._place, self._target, self._ledger.stack, record, *traits)
         if row != before or not is_settled:

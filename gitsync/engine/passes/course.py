@@ -1,6 +1,9 @@
 """Follows git: to its tip, else to what has soaked, else by repairing what is in force."""
 
+from dataclasses import replace
+
 from gitsync.engine import outcomes
+from gitsync.engine.gates import restores
 from gitsync.engine.gates.gates import Gates
 from gitsync.engine.passes.turn import Turn
 from gitsync.engine.queue import Trigger
@@ -16,6 +19,7 @@ class Course:
     def __init__(self, turn: Turn, gates: Gates) -> None:
         self._turn, self._state = turn, turn.state
         self._gates = gates
+        self._tip: Rendered | None = None
 
     async def follow_git(self) -> None:
         turn = self._turn
@@ -25,7 +29,11 @@ class Course:
                 await turn.planner.renders.recheck(turn.wanted, Access.APPLY)
             try:
                 rendered = await turn.planner.render(
-                    turn.wanted, state, Access.APPLY, owns_any=bool(turn.ledger.rows)
+                    turn.wanted,
+                    state,
+                    Access.APPLY,
+                    owns_any=bool(turn.ledger.rows),
+                    view=turn.view,
                 )
             except GitsyncError:
                 await self._promote(None)
@@ -40,7 +48,7 @@ class Course:
                 state.outcome = await self._pursue(rendered, turn.wanted.revision)
         except GitsyncError as error:
             turn.fail(error)
-        state.content = rendered.content if rendered else None
+        self._tip, state.content = rendered, rendered.content if rendered else None
         if state.override != state.content or state.override == state.in_force:
             state.override = None
         if state.applied_revision == turn.wanted.revision:
@@ -55,7 +63,17 @@ class Course:
         if self._state.outcome.state is State.SYNCING and in_force.content in self._state.rollouts:
             return  # Its unfinished hooks must not run beside those of its successor.
         done_before = len(turn.work.done)
-        notes = await turn.work.enforce(turn.request(in_force, self._state.applied_revision))
+        request = turn.request(in_force, self._state.applied_revision)
+        if self._state.restored:
+            declaration = await turn.planner.declarations.get(turn.stack, in_force, Access.APPLY)
+            safe = restores.safe_to_repair(self._state, turn.wanted, declaration, self._tip)
+            if not safe:
+                return
+            withhold = request.withhold
+            request = replace(
+                request, withhold=lambda c: withhold(c) or (c.target, c.subject) not in safe
+            )
+        notes = await turn.work.enforce(request)
         outcome = self._state.outcome
         notes = [note for note in notes if not note.endswith(outcome.message)]
         self._state.outcome = outcome.model_copy(update={"notes": [*outcome.notes, *notes]})

@@ -19,6 +19,8 @@ class Retreat:
         state, timeout = self._state, turn.stack.settings.timeout
         if turn.memory.is_behind:
             return  # It cannot plan, and would ask for a full pass without end.
+        if state.restored:
+            return  # The release that the backup knew may be long gone.
         if turn.rollback or not (back := automatic_rollback(state, timeout)):
             return
         turn.is_unfinished = True

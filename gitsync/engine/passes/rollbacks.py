@@ -1,4 +1,4 @@
-"""Going back: where to, what it may not do unasked, and how it is put into words."""
+"""Going back: where to, and how it is put into words."""
 
 from dataclasses import replace
 
@@ -6,12 +6,10 @@ from gitsync.engine import outcomes
 from gitsync.engine.applying.consent import consent_to
 from gitsync.engine.passes.trail import failure_of_release, last_healthy
 from gitsync.engine.planning.dependencies import Dependencies
-from gitsync.engine.planning.planner import Planner, Schedule
+from gitsync.engine.planning.planner import Planner
 from gitsync.engine.reading.catalog import Wanted
 from gitsync.engine.reading.sources import Sources
-from gitsync.model.change import Action
 from gitsync.model.errors import GitsyncError
-from gitsync.model.plan import Ruling, Verdict, slot_text, some_of
 from gitsync.model.provider import Access
 from gitsync.model.resource import Rendered
 from gitsync.model.state import Rollback, StackState
@@ -75,20 +73,6 @@ async def preview(
     request = stacks.request(wanted.stack, revision, rendered, stored.state, stored.owned)
     plan = (await stacks.planner.plan(replace(request, is_rollback=True))).plan
     return outcomes.unapplied(plan, consent_to(plan, None, None, take_over=False).holds)
-
-
-async def spare_inherited(schedule: Schedule) -> list[Verdict]:
-    """To undo a move or an adoption is not to delete what was there before it."""
-    request = schedule.request
-    lost = [
-        change.ref
-        for change in schedule.plan.changes
-        if request.is_rollback
-        and change.action is Action.DELETE
-        and slot_text(change) in request.state.inherited
-    ]
-    reason = f"it deletes {some_of(lost)}, which the stack took over and did not create"
-    return [Verdict(Ruling.HOLD, "rollback", reason)] if lost else []
 
 
 def in_words(rollback: Rollback, outcome: Outcome) -> Outcome:

@@ -123,12 +123,13 @@ class Neighbours:
     ) -> list[Verdict]:
         """A deletion may not take along what is declared or protected."""
         verdicts = []
-        for change in (change for change in changes if change.takes):
+        for change in (change for change in changes if change.takes or change.dependents):
+            casualties = (*change.takes, *change.dependents)
             claims = await self.surveys.claims(self.view, change.target, self.access)
             place = self.places[change.target]
-            owners = await self.store.owners({(place, taken.key) for taken in change.takes})
+            owners = await self.store.owners({(place, taken.key) for taken in casualties})
             reasons = []
-            for taken in change.takes:
+            for taken in casualties:
                 owner = owners.get((place, taken.key))
                 keepers = claims.declaring.get(taken.key)
                 if owner and not keepers and not self._lets_go(owner.stack, claims):

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from gitsync.config.schema import Stack
 from gitsync.engine.planning.annotations import Phase
@@ -17,11 +18,12 @@ from gitsync.engine.reading.renders import Renders
 from gitsync.engine.targets import Targets
 from gitsync.guards.guard import Guard
 from gitsync.model.change import Action, Cause, Change
+from gitsync.model.cluster import Inspectable
 from gitsync.model.errors import GitsyncError
 from gitsync.model.plan import Plan, Ruling, Slot, Verdict, is_plain_repair, slot_of
 from gitsync.model.provider import Access, Condition, Scope
 from gitsync.model.references import Outputs
-from gitsync.model.resource import Rendered
+from gitsync.model.resource import Origin, Ref, Rendered, Resource
 from gitsync.model.snapshot import WORKING_TREE
 from gitsync.model.state import Owned, Rollout, StackState
 from gitsync.store.stacks import Stacks
@@ -108,10 +110,20 @@ class Planner:
         return rules != before
 
     async def render(
-        self, wanted: Wanted, state: StackState, access: Access, *, owns_any: bool = False
+        self,
+        wanted: Wanted,
+        state: StackState,
+        access: Access,
+        *,
+        owns_any: bool = False,
+        view: View | None = None,
     ) -> Rendered:
-        """Only a stack that has had something can be empty: a new one's path is likely wrong."""
-        rendered = await self.renders.get(wanted, access)
+        """Only a stack that has had something can be empty: a new one's path is likely wrong.
+
+        With `view`, it is rendered as if the deletions that the view asks for were made.
+        """
+        leaving = partial(self._leaving, view, wanted.stack, access) if view else None
+        rendered = await self.renders.get(wanted, access, leaving)
         if rendered.resources or rendered.stacks or rendered.checks or state.in_force or owns_any:
             return rendered
         path = wanted.stack.settings.path or "."
@@ -193,6 +205,38 @@ class Planner:
         )
         planner.assume(request.upstream)
         return planner
+
+    async def _leaving(
+        self, view: View, stack: Stack, access: Access, refs: set[Ref]
+    ) -> frozenset[Ref]:
+        """Those of a cluster's objects that their owner no longer declares, and will delete.
+
+        A pass counts only its own stack's: another's deletion may be held, or never approved.
+        """
+        target = next(t for t in stack.settings.target if isinstance(self.targets[t], Inspectable))
+        place = await self.targets[target].locate()
+        bodies = (
+            {
+                "apiVersion": ref.api_version,
+                "kind": ref.kind,
+                "metadata": {"name": ref.name, "namespace": ref.namespace},
+            }
+            for ref in refs
+        )
+        resources = [Resource(body, Origin(stack.settings.path)) for body in bodies]
+        identities = await self.targets[target].identify(resources, Scope(""), access)
+        keys = {identity.key: ref for identity, ref in zip(identities, refs, strict=True)}
+        leaving = set()
+        for (_, key), row in (await self.store.owners({(place, key) for key in keys})).items():
+            owner = view.wanted.get(row.stack)
+            if not owner or row.protected or (access is Access.APPLY and row.stack != stack.name):
+                continue
+            claims = await self.surveys.claims(view, target, access)
+            may_be_moving = any(name != stack.name for name in claims.broken)
+            is_declared = key in claims.declaring
+            if owner.stack.settings.prune and not (is_declared or may_be_moving):
+                leaving.add(keys[key])
+        return frozenset(leaving)
 
     async def _still_ours(
         self,
@@ -296,6 +340,12 @@ def _plan(
         changes=changes,
         withheld=tuple(change for change in everything if slot_of(change) not in changing),
         waiting={slot: wait for slot, wait in waits.items() if wait},
+        deferred={
+            slot: (holdings.owned[slot].record.ref, deferral)
+            for step in steps
+            for key, deferral in step.step.deferred.items()
+            if (slot := (step.stage.target, key)) not in holdings.waiting
+        },
         # What has moved away still counts, so a verdict does not depend on which stack ran first.
         size=max(owned, request.state.size) + parts,
         declared=len(declaration.lasting),

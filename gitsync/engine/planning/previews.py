@@ -69,7 +69,7 @@ class Previews:
                     if fresh_since:
                         await self._planner.renders.recheck(wanted, access)
                     rendered = await self._planner.render(
-                        wanted, stored.state, access, owns_any=bool(stored.owned)
+                        wanted, stored.state, access, owns_any=bool(stored.owned), view=view
                     )
                     plan = await self._plan(stacks, name, rendered, stored, fresh_since)
                     outcome = _outcome(view, plan, stored)

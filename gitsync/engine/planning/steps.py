@@ -44,6 +44,7 @@ class StepPlanner:
     news: Cause  # Why the content differs from that in force.
     withhold: Callable[[Change], bool]
     runs_hooks: bool
+    is_cleanup: bool = False
     _earlier: dict[str, list[Item]] = field(default_factory=lambda: defaultdict(list))
     _coming: dict[Slot, Cause] = field(default_factory=dict)
 
@@ -127,9 +128,13 @@ class StepPlanner:
             if (record := self.holdings.record((target, key)))
         }
         items, earlier = list(planned.items.values()), tuple(self._earlier[target])
-        desired = Desired(self.scope, items, planned.remove, earlier, self.fresh_since)
+        desired = Desired(
+            self.scope, items, planned.remove, earlier, self.fresh_since, self.is_cleanup
+        )
         planned.step = await self.targets[target].plan(desired, records, self.access)
         shown = [replace(change, target=target) for change in planned.step.changes]
+        deferred = planned.step.deferred
+        shown = [replace(c, note=deferred[c.key].reason) if c.key in deferred else c for c in shown]
         unchanged = planned.items.keys() - {change.key for change in shown}
         shown += [
             Change(key, item.ref, Action.UPDATE, target=target)

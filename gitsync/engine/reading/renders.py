@@ -2,18 +2,24 @@
 
 import asyncio
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 
 from gitsync.config.schema import Stack
 from gitsync.engine.ports import Expressions, Renderer
 from gitsync.engine.reading.catalog import Wanted
+from gitsync.model import secrets
+from gitsync.model.cluster import LiveReads
 from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.masking import remember_credentials
 from gitsync.model.provider import Access
-from gitsync.model.resource import Origin, Rendered, Resource
+from gitsync.model.resource import Origin, Ref, Rendered, Resource
 from gitsync.model.snapshot import Entry, Snapshot
 
 _AT_ONCE = 4
+
+# Of the live objects that a render read, those that are about to be deleted.
+Leaving = Callable[[set[Ref]], Awaitable[frozenset[Ref]]]
 
 
 class _Recording:
@@ -87,6 +93,7 @@ class _Kept:
     snapshot: Snapshot
     inputs: dict[str, object]
     result: Rendered | GitsyncError
+    reads: LiveReads
 
     def fits(self, wanted: Wanted) -> bool:
         """Blocks, unless the snapshot is the one that it was last checked against."""
@@ -113,16 +120,21 @@ class Renders:
         self._locks: dict[tuple[str, Access], asyncio.Lock] = {}
         self._turns = {access: asyncio.Semaphore(_AT_ONCE) for access in Access}
 
-    async def get(self, wanted: Wanted, access: Access) -> Rendered:
-        """A stack whose folder is gone renders to nothing."""
+    async def get(self, wanted: Wanted, access: Access, leaving: Leaving | None = None) -> Rendered:
+        """A stack whose folder is gone renders to nothing.
+
+        What is `leaving` is read as missing, so that a plan shows all that its deletions cause.
+        """
         if wanted.error:
             raise wanted.error.with_traceback(None)
         if wanted.missing:
             return self._rendered(wanted.stack, [], None)
-        result = (await self._result(wanted, access)).result
-        if isinstance(result, GitsyncError):
-            raise result.with_traceback(None)
-        return result
+        kept = await self._result(wanted, access)
+        if leaving and (read := kept.reads.found | kept.reads.hidden):
+            kept = await self._result(wanted, access, await leaving(read))
+        if isinstance(kept.result, GitsyncError):
+            raise kept.result.with_traceback(None)
+        return kept.result
 
     def is_unchanged(self, wanted: Wanted) -> bool:
         """Whether the agent's last render of this stack still stands. Blocks."""
@@ -134,7 +146,7 @@ class Renders:
         if wanted.missing or other.missing or wanted.error or other.error:
             return (wanted.missing, str(wanted.error)) == (other.missing, str(other.error))
         kept = await self._result(wanted, access)
-        copy = _Kept(kept.stack, wanted.snapshot or kept.snapshot, kept.inputs, kept.result)
+        copy = replace(kept, snapshot=wanted.snapshot or kept.snapshot)
         return await asyncio.to_thread(copy.fits, other)
 
     async def paths_read(self, wanted: Wanted, access: Access) -> list[str]:
@@ -166,39 +178,45 @@ class Renders:
             self._kept.pop((name, access, True), None)
             self._locks.pop((name, access), None)
 
-    async def _result(self, wanted: Wanted, access: Access) -> _Kept:
+    async def _result(
+        self, wanted: Wanted, access: Access, hidden: frozenset[Ref] | None = None
+    ) -> _Kept:
+        """Without `hidden`, the last render will do, whatever it hid."""
         name = wanted.stack.name
         # A preview has the agent's own rights, so it may use the agent's render. Offline may not.
-        if access is Access.PREVIEW and (kept := await self._fitting(wanted, Access.APPLY)):
+        if access is Access.PREVIEW and (kept := await self._fitting(wanted, Access.APPLY, hidden)):
             return kept
         async with self._locks.setdefault((name, access), asyncio.Lock()):
-            kept = await self._fitting(wanted, access)
+            kept = await self._fitting(wanted, access, hidden)
             if kept is None:
                 async with self._turns[access]:
-                    kept = await self._render(wanted, access)
+                    with secrets.of_stack(name):  # Another stack's pass may be asking.
+                        kept = await self._render(wanted, access, LiveReads(hidden or frozenset()))
                 self._kept[name, access, wanted.is_earlier] = kept
             return kept
 
-    async def _fitting(self, wanted: Wanted, access: Access) -> _Kept | None:
+    async def _fitting(
+        self, wanted: Wanted, access: Access, hidden: frozenset[Ref] | None
+    ) -> _Kept | None:
         kept = self._kept.get((wanted.stack.name, access, wanted.is_earlier))
-        if kept is None:
+        if kept is None or hidden not in (None, kept.reads.hidden):
             return None
         if kept.snapshot is wanted.snapshot:
             return kept if kept.stack == wanted.stack else None
         return kept if await asyncio.to_thread(kept.fits, wanted) else None
 
-    async def _render(self, wanted: Wanted, access: Access) -> _Kept:
+    async def _render(self, wanted: Wanted, access: Access, reads: LiveReads) -> _Kept:
         assert wanted.snapshot is not None
         recording = _Recording(wanted.snapshot)
         result: Rendered | GitsyncError
         try:
-            resources = await self._renderer.render(recording, wanted.stack, access)
+            resources = await self._renderer.render(recording, wanted.stack, access, reads)
             result = await asyncio.to_thread(self._rendered, wanted.stack, resources, recording)
         except TemporaryError:
             raise
         except GitsyncError as error:
             result = error
-        return _Kept(wanted.stack, wanted.snapshot, recording.inputs, result)
+        return _Kept(wanted.stack, wanted.snapshot, recording.inputs, result, reads)
 
     def _rendered(
         self, stack: Stack, resources: list[Resource], read: _Recording | None
@@ -207,6 +225,7 @@ class Renders:
         variables = self._expressions.variables(stack)
         resources = _without_policies(resources, settings.policies)
         bound = tuple(self._expressions.bind(resource, variables) for resource in resources)
+        remember_credentials(bound)
         stacks = tuple(one for one in bound if _own_kind(one) == "Stack")
         checks = tuple(one for one in bound if _own_kind(one) == "Check")
         bound = tuple(one for one in bound if _own_kind(one) not in ("Stack", "Check"))

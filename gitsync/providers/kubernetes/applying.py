@@ -9,7 +9,7 @@ from gitsync.model.change import Action, Change
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.provider import Health, Journal
 from gitsync.model.resource import Document
-from gitsync.providers.kubernetes import deletion, health, kinds, managers, marks, refusals
+from gitsync.providers.kubernetes import deletion, health, kinds, losses, managers, marks, refusals
 from gitsync.providers.kubernetes.claims import claimants
 from gitsync.providers.kubernetes.client import ApiError
 from gitsync.providers.kubernetes.cluster import Cluster
@@ -40,7 +40,7 @@ class Applying:
         write, cache = self._operations.writes[change.key], self._cluster.cache
         with refusals.explained(change.ref, write.manifest.item.resource.origin, write.redactor):
             if write.live and change.action in (Action.REPLACE, Action.RUN):
-                await deletion.require_same_toll(self._cluster, change, write.live)
+                await deletion.require_same_contents(self._cluster, change, write.live)
             await self._intend(change)
             with cache.writing(write.manifest.kind, change.key):
                 live = await self._perform(change, write)
@@ -52,7 +52,7 @@ class Applying:
     async def _delete(self, change: Change) -> None:
         planned = self._operations.deletions[change.key]
         with refusals.explained(change.ref, None, planned.redactor):
-            await deletion.require_same_toll(self._cluster, change, planned.live)
+            await deletion.require_same_contents(self._cluster, change, planned.live)
             await self._intend(change)
             self._cluster.cache.forget(change.key, self._operations.stack)
             await deletion.delete(planned.remote, planned.live, until_gone=False)
@@ -92,7 +92,8 @@ class Applying:
         is_free = marks.mark_of(live) in (None, write.manifest.mark) and not any(
             claimant.is_certain for claimant in claimants(write.remote.ref, live)
         )
-        if not is_free or write.manifest.item.run_token:
+        loss = losses.of_adoption(write.remote.ref, live, write.manifest.declared())
+        if not is_free or loss or write.manifest.item.run_token:
             raise TemporaryError(f"{write.remote.ref}: someone else has created it since the plan")
         write.redactor.learn(live)
         return await self._update(write, live, adopting=False)

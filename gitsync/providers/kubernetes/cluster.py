@@ -9,7 +9,7 @@ from gitsync.providers.kubernetes.batches import Batches
 from gitsync.providers.kubernetes.cache import Cache
 from gitsync.providers.kubernetes.client import ApiError, Client
 from gitsync.providers.kubernetes.discovery import Discovery
-from gitsync.providers.kubernetes.kinds import Kind
+from gitsync.providers.kubernetes.kinds import Kind, group_kind
 from gitsync.providers.kubernetes.location import Location
 from gitsync.providers.kubernetes.login import Authenticator
 from gitsync.providers.kubernetes.objects import Remote
@@ -27,6 +27,11 @@ class Cluster:
         confined = settings.namespaces is not None
         self.cache = Cache(self.client, self.store, context.digest, confined=confined)
         self.batches = Batches()
+        self._context = context
+
+    def is_stateless(self, ref: Ref) -> bool:
+        """Whether the target's `stateless` names it, as `Kind` or as `Kind.group`."""
+        return any(map(self._context.is_stateless, (ref.kind, group_kind(ref))))
 
     def remote(self, kind: Kind, ref: Ref) -> Remote:
         return Remote(self.client, kind, ref)

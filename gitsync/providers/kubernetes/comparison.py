@@ -3,19 +3,20 @@
 from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 
-from gitsync.model.change import Action, Change
+from gitsync.model.change import Action, Cause, Change
 from gitsync.model.errors import TemporaryError
+from gitsync.model.fields import value_at
 from gitsync.model.provider import Memo, Record
 from gitsync.model.resource import Document
-from gitsync.providers.kubernetes import differences, fieldsets, kinds, managers, marks, refusals
+from gitsync.providers.kubernetes import differences, fieldsets, losses, managers, marks, refusals
+from gitsync.providers.kubernetes.cascade import Cascades
 from gitsync.providers.kubernetes.claims import Claims
 from gitsync.providers.kubernetes.client import ApiError
 from gitsync.providers.kubernetes.cluster import Cluster
 from gitsync.providers.kubernetes.content import content, is_terminating, uid
 from gitsync.providers.kubernetes.objects import ATTEMPTS
-from gitsync.providers.kubernetes.operations import Write
+from gitsync.providers.kubernetes.operations import GENERATED, Write
 from gitsync.providers.kubernetes.prerequisites import Prerequisites
-from gitsync.providers.kubernetes.surveys import toll_of
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,14 @@ class Comparison:
         cluster: Cluster,
         prerequisites: Prerequisites,
         claims: Claims,
+        cascades: Cascades,
         write: Write,
         record: Record | None,
     ) -> None:
         self._cluster = cluster
         self._prerequisites = prerequisites
         self._claims = claims
+        self._cascades = cascades
         self._write = write
         self._record = record
         self._manifest = write.manifest
@@ -128,6 +131,7 @@ class Comparison:
             # A takeover cannot be dry-run, but its result can, and the server fills in defaults.
             after = await self._dry_run.overwrite(remaining, live)
         self._write.redactor.learn(after)
+        _refuse_to_stay_headless(live, body, after)
         now, then = (self._cluster.cache.summarize(self._manifest.kind, x) for x in (live, applied))
         regains_fields = now.managed != then.managed
         return _Forecast(differences.exact(live, after), after, regains_fields=regains_fields)
@@ -169,7 +173,7 @@ class Comparison:
             item.cause,
             differences.shown(fields, live, self._write.redactor),
             verified=forecast.unverified is None,
-            hold=await self._claims.hold(item.ref, live) if self._write.adopting else None,
+            hold=await self._reason_to_hold(live, forecast.after),
             foreign=self._is_foreign(live),
             note=forecast.unverified or note,
             instance=uid(live),
@@ -177,16 +181,33 @@ class Comparison:
             after=content(forecast.after),
         )
 
+    async def _reason_to_hold(self, live: Document, after: Document) -> str | None:
+        ref, adopting = self._item.ref, self._write.adopting
+        claim = await self._claims.hold(ref, live) if adopting else None
+        if self._cluster.is_stateless(ref):
+            return claim
+        loss = losses.of_adoption(ref, live, after) if adopting else ""
+        if adopting or self._item.cause is not Cause.DRIFT:
+            generated = self._record.memo.get(GENERATED, ()) if self._record else ()
+            loss = loss or losses.of_update(ref, live, after, generated)
+        return "; ".join(filter(None, (loss, claim))) or None
+
     async def _destructive(self, change: Change, live: Document) -> Change:
-        toll = await toll_of(self._cluster, change.ref, live)
+        ref = change.ref
+        impact = await self._cascades.impact(ref, live)
         if not is_terminating(live):
             await self._excuse(self._dry_run.delete(live))
+        # What a chart generated is rendered again with the live value, and so is not lost here.
+        loss = losses.of_deletion(ref, live) or losses.of_values(ref, live, generated=())
+        loss = "" if self._cluster.is_stateless(ref) else loss
         unowned = "it would be deleted and made anew, and gitsync did not make it"
         return replace(
             change,
-            holds_data=kinds.holds_data(change.ref, live),
-            takes=toll.takes,
-            hold=change.hold or toll.hold or (unowned if self._write.adopting else None),
+            holds_data=bool(loss),
+            loss=loss,
+            takes=impact.takes,
+            dependents=impact.dependents,
+            hold=change.hold or impact.hold or (unowned if self._write.adopting else None),
             instance=uid(live),
         )
 
@@ -211,3 +232,13 @@ class Comparison:
             return "not checked: a webhook does not support dry runs"
         cure = await self._prerequisites.cure_for(error, self._manifest.kind, self._item.ref)
         return f"not checked: {cure.ref} comes first" if cure else None
+
+
+def _refuse_to_stay_headless(live: Document, body: Document, after: Document) -> None:
+    """The server silently keeps a `clusterIP: None` that has left git. It is an immutable field."""
+    path = ("spec", "clusterIP")
+    if body["kind"] != "Service" or value_at(after, path) != "None" or value_at(body, path):
+        return
+    if fieldsets.owns(managers.ownership(live, set()).applied, live, path):
+        message = "spec.clusterIP: a headless Service may not change into one with an address"
+        raise ApiError(422, {"message": message})

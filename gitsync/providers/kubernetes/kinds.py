@@ -9,6 +9,7 @@ from gitsync.model.fields import value_at
 from gitsync.model.resource import Document, Ref
 
 NAMESPACE = "Namespace"
+CONFIG_MAP = "ConfigMap"
 SECRET = "Secret"
 CRD = "CustomResourceDefinition.apiextensions.k8s.io"
 
@@ -138,26 +139,3 @@ _TIER_OF = {name: tier for tier, names in enumerate(_TIERS) for name in names.sp
 
 def tier(ref: Ref) -> int:
     return _TIER_OF.get("(custom)" if _is_custom(ref) else ref.kind, _TIER_OF["(built-in)"])
-
-
-_STORES = {
-    NAMESPACE,
-    CRD,
-    "PersistentVolume",
-    "PersistentVolumeClaim",
-    "VolumeSnapshot.snapshot.storage.k8s.io",
-    "VolumeSnapshotContent.snapshot.storage.k8s.io",
-}
-# Operators name their stores alike. A wrong guess costs one approval.
-_CUSTOM_STORE = re.compile(
-    r"(bucket|bucketclaim|database|table|volume|disk|filesystem|cluster|instance|db|topic"
-    r"|postgres(ql)?|mysql|redis|kafka|elasticsearch)$",
-    re.IGNORECASE,
-)
-
-
-def holds_data(ref: Ref, live: Document) -> bool:
-    if group_kind(ref) == "StatefulSet.apps":
-        policy = value_at(live, ("spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted"))
-        return bool(policy == "Delete")
-    return group_kind(ref) in _STORES or bool(_is_custom(ref) and _CUSTOM_STORE.search(ref.kind))

@@ -25,7 +25,8 @@ _PREDECESSORS = {
 }
 _PROTECTIONS: FieldSet = {f"f:{key}": {} for key in PROTECTIONS}
 _RESTART: FieldSet = {"f:annotations": {"f:kubectl.kubernetes.io/restartedAt": {}}}
-# Removing these would restart Pods, or undo someone's guard against a deletion.
+_CLIENT_AUTHORITY: FieldSet = {"f:clientConfig": {"f:caBundle": {}}}
+# Removing these would restart Pods, break a webhook, or undo someone's guard against a deletion.
 _NEVER_TAKEN: FieldSet = {
     "f:status": {},
     "f:metadata": {
@@ -34,7 +35,11 @@ _NEVER_TAKEN: FieldSet = {
         "f:annotations": _PROTECTIONS,
         "f:labels": _PROTECTIONS,
     },
-    "f:spec": {"f:template": {"f:metadata": _RESTART}},
+    "f:spec": {
+        "f:template": {"f:metadata": _RESTART},
+        "f:caBundle": {},
+        "f:conversion": {"f:webhook": _CLIENT_AUTHORITY},
+    },
 }
 
 
@@ -76,7 +81,7 @@ def ownership(live: Document, displacing: set[str]) -> Ownership:
         elif entry.get("manager") == MANAGER and entry.get("operation") == "Apply":
             applied = fields
         elif entry.get("manager") in displacing:
-            kept, given = fieldsets.split(fields, _NEVER_TAKEN)
+            kept, given = fieldsets.split(fields, _never_taken(fields))
             taken = fieldsets.union(taken, given)
             if keys := given.get("f:stringData"):  # Applied under that name, stored as `data`.
                 taken = fieldsets.union(taken, {"f:data": keys})
@@ -99,6 +104,12 @@ def other_manager(live: Document, path: FieldPath) -> str | None:
 
 def written_by_argo(live: Document) -> bool:
     return any(entry.get("manager", "").startswith("argocd") for entry in _entries(live))
+
+
+def _never_taken(fields: FieldSet) -> FieldSet:
+    """Many charts inject their webhooks' authority with a Job that runs `kubectl patch`."""
+    webhooks = dict.fromkeys(fields.get("f:webhooks") or (), _CLIENT_AUTHORITY)
+    return _NEVER_TAKEN | {"f:webhooks": webhooks} if webhooks else _NEVER_TAKEN
 
 
 def _entries(live: Document) -> list[Document]:

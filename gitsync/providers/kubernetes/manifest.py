@@ -1,19 +1,34 @@
 """What is sent to the server for one declared resource."""
 
 import base64
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gitsync.model.fields import FieldPath, value_at
+from gitsync.model.fields import FieldPath, Where, value_at
 from gitsync.model.provider import Item
 from gitsync.model.resource import Document, Origin
 from gitsync.providers.kubernetes import fieldsets, managers, marks
 from gitsync.providers.kubernetes.content import content
 from gitsync.providers.kubernetes.edits import with_value, without
-from gitsync.providers.kubernetes.kinds import SECRET, Kind, group_kind
+from gitsync.providers.kubernetes.kinds import CRD, SECRET, Kind, group_kind
 from gitsync.providers.kubernetes.marks import Mark
 
 IMPLIED = Origin("create_namespace", generated=True)
 _REPLICAS = ("spec", "replicas")
+_INJECTED = re.compile(r"/inject-(ca|apiserver-ca)")  # cert-manager's and OpenShift's annotations.
+_CA_BUNDLES: dict[str, FieldPath] = {
+    "APIService.apiregistration.k8s.io": ("spec", "caBundle"),
+    CRD: ("spec", "conversion", "webhook", "clientConfig", "caBundle"),
+}
+_ACCOUNT_FIELDS = ("serviceAccountName", "serviceAccount")
+_TEMPLATE: FieldPath = ("spec", "template", "spec")
+_POD_SPECS: dict[str, FieldPath] = {
+    **dict.fromkeys(("Deployment.apps", "StatefulSet.apps", "DaemonSet.apps"), _TEMPLATE),
+    **dict.fromkeys(("ReplicaSet.apps", "ReplicationController", "Job.batch"), _TEMPLATE),
+    "CronJob.batch": ("spec", "jobTemplate", *_TEMPLATE),
+    "PodTemplate": ("template", "spec"),
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +62,13 @@ class Manifest:
         body = self.declared()
         for path in self._ignored(body):
             body = _leave_as_is(body, path, live, managers.ownership(live, displacing))
+        for path in list(_placeholders(self.kind, body)):
+            theirs = managers.ownership(live, displacing).theirs
+            if value_at(live, path) and fieldsets.owns(theirs, live, path, exactly=True):
+                body = without(body, path)
+        pod_spec = _POD_SPECS.get(self.kind.group_kind)
+        if pod_spec and not any(path[-1] in _ACCOUNT_FIELDS for path in marks.ignored_paths(body)):
+            body = _with_account_alias(body, pod_spec, live, displacing)
         return marks.marked(body, self.mark, self.item.run_token)
 
     def _ignored(self, body: Document) -> list[FieldPath]:
@@ -58,6 +80,38 @@ class Manifest:
         return paths
 
 
+def _placeholders(kind: Kind, body: Document) -> Iterator[FieldPath]:
+    """The declared fields that only keep a place for what an injector or operator writes."""
+    if kind.group_kind == SECRET:
+        yield from (("data", key) for key, value in (body.get("data") or {}).items() if not value)
+    paths = [_CA_BUNDLES[kind.group_kind]] if kind.group_kind in _CA_BUNDLES else []
+    if kind.name.endswith("WebhookConfiguration") and isinstance(body.get("webhooks"), list):
+        names = (str(value_at(webhook, ("name",))) for webhook in body["webhooks"])
+        paths = [("webhooks", Where("name", name), "clientConfig", "caBundle") for name in names]
+    is_injected = paths and any(_INJECTED.search(key) for key in marks.annotations(body))
+    for path in paths:
+        # Base64 of the five dashes with which a certificate's text starts.
+        if is_injected or not str(value_at(body, path)).startswith("LS0tLS"):
+            yield path
+
+
+def _with_account_alias(
+    body: Document, pod_spec: FieldPath, live: Document, displacing: set[str]
+) -> Document:
+    """The server fills each name of a Pod's account from the other, so both must change at once."""
+    paths = [(*pod_spec, name) for name in _ACCOUNT_FIELDS]
+    wanted = value_at(body, paths[0]) or value_at(body, paths[1]) or ""
+    if wanted == (value_at(live, paths[0]) or ""):
+        return body
+    theirs = managers.ownership(live, displacing).theirs
+    is_theirs = any(fieldsets.owns(theirs, live, path, exactly=True) for path in paths)
+    if not wanted and is_theirs:
+        return body
+    for path in paths:
+        body = with_value(body, path, wanted)
+    return body
+
+
 def _leave_as_is(
     body: Document, path: FieldPath, live: Document, ownership: managers.Ownership
 ) -> Document:
@@ -66,7 +120,7 @@ def _leave_as_is(
         return body  # All around it is new too, so it starts with the declared value.
     # Leaving out a field would remove it if it is ours, or part of a value that we send whole.
     must_repeat = fieldsets.owns(ownership.ours, live, path) or (
-        value_at(body, path) is not None
+        (value_at(body, path) is not None or any(not isinstance(s, str) for s in path[:-1]))
         and not fieldsets.owns(ownership.theirs, live, path, exactly=True)
     )
     edited: Document = (

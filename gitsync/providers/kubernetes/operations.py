@@ -3,12 +3,27 @@
 from dataclasses import dataclass, field
 
 from gitsync.model.change import Key
-from gitsync.model.provider import Memo
+from gitsync.model.fields import parse_path
+from gitsync.model.provider import Item, Memo
 from gitsync.model.resource import Document
+from gitsync.providers.kubernetes.kinds import SECRET, group_kind
 from gitsync.providers.kubernetes.manifest import Manifest
 from gitsync.providers.kubernetes.objects import Remote
 from gitsync.providers.kubernetes.redaction import Redactor
 from gitsync.providers.kubernetes.summary import Summary
+
+# Keys of a memo.
+GENERATED = "generated"  # A Secret's keys that a chart made up. Missing where that is not known.
+DEFERRED = "deferred"  # What a deletion that was put off waits for.
+
+
+def generated_memo(item: Item) -> Memo:
+    resource = item.resource
+    is_known = resource.generated_paths is not None or not resource.origin.chart
+    if group_kind(item.ref) != SECRET or not is_known:
+        return {}
+    paths = map(parse_path, resource.generated_paths or ())
+    return {GENERATED: sorted(str(p[1]) for p in paths if p[0] in ("data", "stringData") and p[1:])}
 
 
 @dataclass(repr=False)
@@ -21,7 +36,8 @@ class Write:
 
     def memo(self, summary: Summary, *, whole: bool = False) -> Memo:
         secret = self.redactor.declared_paths
-        return summary.memo(whole=whole) | ({"secret": secret} if secret else {})
+        memo = summary.memo(whole=whole) | generated_memo(self.manifest.item)
+        return memo | ({"secret": secret} if secret else {})
 
 
 @dataclass(repr=False)

@@ -6,19 +6,27 @@ from collections.abc import Collection, Mapping
 from gitsync.model.change import Action, Change, Key
 from gitsync.model.provider import Access, Desired, Item, Memo, Record, Step
 from gitsync.providers.kubernetes import kinds, marks, refusals, surveys
+from gitsync.providers.kubernetes.cascade import Cascades
 from gitsync.providers.kubernetes.claims import Claims
 from gitsync.providers.kubernetes.client import ApiError
 from gitsync.providers.kubernetes.cluster import Cluster
 from gitsync.providers.kubernetes.comparison import Comparison
-from gitsync.providers.kubernetes.content import is_terminating
-from gitsync.providers.kubernetes.deletion import plan_deletion, reason_to_keep
+from gitsync.providers.kubernetes.content import is_terminating, uid
+from gitsync.providers.kubernetes.deletion import reason_to_keep
 from gitsync.providers.kubernetes.feed import Feed
 from gitsync.providers.kubernetes.identification import require_allowed
 from gitsync.providers.kubernetes.kinds import Kind
 from gitsync.providers.kubernetes.manifest import Manifest
-from gitsync.providers.kubernetes.operations import Deletion, Operations, Write
+from gitsync.providers.kubernetes.operations import (
+    DEFERRED,
+    Deletion,
+    Operations,
+    Write,
+    generated_memo,
+)
 from gitsync.providers.kubernetes.prerequisites import Prerequisites
 from gitsync.providers.kubernetes.redaction import Redactor
+from gitsync.providers.kubernetes.removals import Removals
 
 _FOUNDATIONS = (kinds.NAMESPACE, kinds.CRD)
 
@@ -40,6 +48,7 @@ class Planning:
         self._mark = marks.Mark(cluster.store, desired.scope.stack)
         self._prerequisites = Prerequisites(cluster, desired, self._began)
         self._claims = Claims(cluster, self._began)
+        self._cascades = Cascades(cluster)
         self._operations = Operations(location, desired.scope.stack)
         self._kinds: dict[Key, Kind] = {}
         self._cached: set[Key] = set()
@@ -59,10 +68,14 @@ class Planning:
         await each(
             self._compare, [i for i in doubtful if kinds.group_kind(i.ref) not in _FOUNDATIONS]
         )
-        await each(self._remove, [self._owned[key] for key in desired.remove if key in self._owned])
+        await each(self._look_up, [self._owned[k] for k in desired.remove if k in self._owned])
+        deletions = self._operations.deletions
+        removals = Removals(self._cluster, self._claims, self._cascades, desired, deletions)
+        await each(removals.plan, [self._owned[key] for key in sorted(deletions)])
         await self._note_leftovers(declared)
-        changes = sorted(self._changes.values(), key=write_order)
-        return Step(changes, self._settled, sorted(self._notes), self._operations)
+        changes = sorted((self._changes | removals.changes).values(), key=write_order)
+        notes = sorted(self._notes)
+        return Step(changes, self._settled, notes, self._operations, deferred=removals.deferred)
 
     async def _kind_of(self, item: Item) -> Kind:
         discovery = self._cluster.discovery
@@ -108,6 +121,10 @@ class Planning:
         )
         if is_unchanged:
             self._prerequisites.exists[item.key] = True
+            memo = record.memo | generated_memo(item)
+            memo.pop(DEFERRED, None)  # It is declared again.
+            if memo != record.memo:
+                self._settled[item.key] = memo
         return is_unchanged
 
     def _listen(self, item: Item, *, whole: bool) -> None:
@@ -121,7 +138,9 @@ class Planning:
             item.ref, item.resource, record.memo.get("secret", ()) if record else ()
         )
         write = Write(cluster.remote(kind, item.ref), Manifest(item, kind, self._mark), redactor)
-        comparison = Comparison(cluster, self._prerequisites, self._claims, write, record)
+        comparison = Comparison(
+            cluster, self._prerequisites, self._claims, self._cascades, write, record
+        )
         with refusals.explained(item.ref, item.resource.origin, redactor):
             found = await comparison.run(likely_exists=item.key in self._cached, began=self._began)
         self._prerequisites.exists[item.key] = bool(write.live and not is_terminating(write.live))
@@ -133,15 +152,12 @@ class Planning:
         # While a difference stands, as with `drift: report`, any change may be the end of it.
         self._listen(item, whole=isinstance(found, Change) or "whole" in found)
 
-    async def _remove(self, record: Record) -> None:
+    async def _look_up(self, record: Record) -> None:
         redactor = Redactor(record.ref, None, record.memo.get("secret", ()))
         with refusals.explained(record.ref, None, redactor):
             if deletion := await self._deletion(record, redactor):
                 self._operations.deletions[record.key] = deletion
-                is_alone = len(self._desired.remove) == 1
-                self._changes[record.key] = await plan_deletion(
-                    self._cluster, self._claims, record, deletion, is_alone=is_alone
-                )
+                self._cascades.deleted.add(uid(deletion.live))
             elif self._reports:
                 self._cluster.cache.forget(record.key, self._mark.stack)
 
@@ -154,8 +170,6 @@ class Planning:
             return None
         remote, live = found
         redactor.learn(live)
-        if kinds.group_kind(record.ref) == kinds.NAMESPACE and is_terminating(live):
-            return None
         if reason := reason_to_keep(record, live, self._mark):
             self._notes.append(f"{record.ref} stays: {reason}")
             return None

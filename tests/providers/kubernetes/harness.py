@@ -14,8 +14,8 @@ def digest(data):
     return hashlib.sha256(data).hexdigest()
 
 
-def build(folder, store="store-a", **settings):
-    context = Context("cluster", store, folder, digest, bytes, bytes)
+def build(folder, store="store-a", stateless=(), **settings):
+    context = Context("cluster", store, folder, digest, bytes, bytes, stateless=stateless)
     return KubernetesProvider(KubernetesProvider.Settings(**settings), context)
 
 

@@ -1,0 +1,166 @@
+"""What a deletion or a write would destroy of one object that `git revert` could not bring back.
+
+Each answer is a few words for the person who must approve it, or "" if nothing would be lost.
+"""
+
+import re
+from collections.abc import Collection
+
+from gitsync.model.fields import value_at
+from gitsync.model.plan import some_of
+from gitsync.model.resource import Document, Ref
+from gitsync.model.trees import leaves
+from gitsync.providers.kubernetes import kinds, managers, marks
+from gitsync.providers.kubernetes.harmless import is_harmless_built_in, is_harmless_custom
+
+_STATEFUL_SET = "StatefulSet.apps"
+_INGRESS = "Ingress.networking.k8s.io"
+_GATEWAY = "Gateway.gateway.networking.k8s.io"
+JUDGED_BY_CONTENT = {"Service", _STATEFUL_SET, _INGRESS, _GATEWAY}  # Metadata does not tell.
+
+_STORES = {
+    kinds.NAMESPACE: "everything in it",
+    kinds.CRD: "every object of its kind",
+    "PersistentVolume": "a volume",
+    "PersistentVolumeClaim": "a volume",
+    "VolumeSnapshot.snapshot.storage.k8s.io": "a snapshot",
+    "VolumeSnapshotContent.snapshot.storage.k8s.io": "a snapshot",
+}
+_GARBAGE_COLLECTORS = {"foregroundDeletion", "orphan"}  # Finalizers that say how, not what.
+# Some operators delete their data with neither a finalizer nor an owner reference. Their
+# resources show what they are by asking for storage, or by what they are called.
+_STORAGE_FIELD = re.compile(
+    r"(storage|persistence|volume|persistentvolume|pvc)(size|spec|class|classname|claim)?$"
+    r"|(volumeclaim|datavolume)(template|spec)s?$",
+    re.IGNORECASE,
+)
+_NAMED_AS_A_STORE = re.compile(
+    r"(bucket|bucketclaim|database|table|volume|disk|filesystem|cluster|instance|db|topic"
+    r"|postgres(ql)?|mysql|redis|kafka|elasticsearch)$",
+    re.IGNORECASE,
+)
+
+
+def of_store(ref: Ref) -> str:
+    """For Kubernetes' own kinds whose purpose is to keep something."""
+    return _STORES.get(kinds.group_kind(ref), "")
+
+
+def of_deletion(ref: Ref, live: Document) -> str:
+    """Judges by the object alone: not by its values, nor by what it owns."""
+    kind = kinds.group_kind(ref)
+    if loss := of_store(ref):
+        return loss
+    if _is_load_balancer(kind, live):
+        return "a load balancer and its address"
+    if kind == _STATEFUL_SET and value_at(live, ("spec", "volumeClaimTemplates")):
+        return "it has volume claims"
+    if is_harmless_built_in(ref) or is_harmless_custom(ref):
+        return ""
+    if finalizers := _finalizers(live):
+        return f"whatever its finalizer {some_of(finalizers, 2)} deletes"
+    if _asks_for_storage(live):
+        return "the storage that it asks for"
+    return "whatever it stores" if _NAMED_AS_A_STORE.search(ref.kind) else ""
+
+
+def of_values(ref: Ref, live: Document, generated: Collection[str]) -> str:
+    """The keys of a Secret or ConfigMap that no commit has. A chart made those in `generated`."""
+    kind = kinds.group_kind(ref)
+    if kind == kinds.SECRET:
+        keys = _values(live).keys() - (_keys_from_git(live) - set(generated))
+    elif kind == kinds.CONFIG_MAP:
+        # What a person added by hand is drift, which the next repair would remove as well.
+        theirs = managers.ownership(live, managers.displaced(live, adopting=True)).theirs
+        keys = (_values(live).keys() & _keys_in(theirs)) - _keys_from_git(live)
+    else:
+        return ""
+    return f"no commit has its {_named(keys)}" if keys else ""
+
+
+def of_adoption(ref: Ref, live: Document, after: Document) -> str:
+    if kinds.group_kind(ref) != kinds.SECRET:
+        return ""
+    new, ours = _values(after), _keys_from_git(live)
+    keys = [key for key, value in _values(live).items() if new.get(key) != value]
+    keys = [key for key in keys if key not in ours]
+    return f"adopting it would overwrite or drop its {_named(keys)}" if keys else ""
+
+
+def of_update(ref: Ref, live: Document, after: Document, generated: Collection[str]) -> str:
+    """Some updates are deletions in all but name."""
+    kind = kinds.group_kind(ref)
+    if kind == kinds.SECRET and (
+        keys := {*generated} & _values(live).keys() - _values(after).keys()
+    ):
+        return f"it would drop its generated {_named(keys)}, which no commit has"
+    if kind == "Service" and _is_load_balancer(kind, live) and _has_address(live):
+        return "" if _is_load_balancer(kind, after) else "its load balancer would be deleted"
+    policy = value_at(after, ("spec", "persistentVolumeClaimRetentionPolicy", "whenScaled"))
+    if kind == _STATEFUL_SET and policy == "Delete" and after["spec"].get("volumeClaimTemplates"):
+        is_fewer = after["spec"].get("replicas", 1) < live["spec"].get("replicas", 1)
+        return "scaling it down would delete volume claims" if is_fewer else ""
+    return ""
+
+
+def issues_its_secrets_again(ref: Ref, live: Document) -> bool:
+    """Whether the Secrets that it owns would come back with it, or as good as."""
+    if value_at(live, ("spec", "isCA")):
+        return False
+    generators = (
+        str(value)
+        for path, value in leaves(live.get("spec"))
+        if path[-2:] == ("generatorRef", "kind")
+    )
+    return is_harmless_custom(ref) and all(name.endswith("Token") for name in generators)
+
+
+def _is_load_balancer(kind: str, live: Document) -> bool:
+    if kind == "Service":
+        return bool(value_at(live, ("spec", "type")) == "LoadBalancer")
+    if kind == _INGRESS:  # A controller that shares one address among all has nothing to clean up.
+        return bool(_finalizers(live)) and _has_address(live)
+    return kind == _GATEWAY and bool(value_at(live, ("status", "addresses")))
+
+
+def _has_address(live: Document) -> bool:
+    return bool(value_at(live, ("status", "loadBalancer", "ingress")))
+
+
+def _finalizers(live: Document) -> list[str]:
+    return [
+        name for name in live["metadata"].get("finalizers") or () if name not in _GARBAGE_COLLECTORS
+    ]
+
+
+def _asks_for_storage(live: Document) -> bool:
+    return any(
+        isinstance(field, str) and _STORAGE_FIELD.match(field)
+        for path, value in leaves(live.get("spec"))
+        if value and "volumes" not in path  # A Pod's volumes only mount what others keep.
+        for field in path
+    )
+
+
+def _values(document: Document) -> dict[str, str]:
+    values = (document.get("data") or {}) | (document.get("binaryData") or {})
+    return {key: value for key, value in values.items() if value}
+
+
+def _keys_from_git(live: Document) -> set[str]:
+    """Whoever changes a value takes the field from gitsync, so what it still owns is git's."""
+    ignored = [path for path in marks.ignored_paths(live) if path[0] == "data"]
+    return {
+        key
+        for key in _keys_in(managers.ownership(live, set()).applied)
+        if ("data",) not in ignored and ("data", key) not in ignored
+    }
+
+
+def _keys_in(fields: Document) -> set[str]:
+    steps = (fields.get("f:data") or {}) | (fields.get("f:binaryData") or {})
+    return {step.removeprefix("f:") for step in steps}
+
+
+def _named(keys: Collection[str]) -> str:
+    return f"{'keys' if len(keys) > 1 else 'key'} {some_of(sorted(keys), 3)}"

@@ -1,0 +1,193 @@
+"""Which workloads and Pods use an object, now and once a plan has been applied."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gitsync.model.change import Key
+from gitsync.model.fields import value_at
+from gitsync.model.provider import Desired
+from gitsync.model.resource import Document, Ref
+from gitsync.model.trees import leaves
+from gitsync.providers.kubernetes import kinds, marks
+from gitsync.providers.kubernetes.client import ApiError, Query
+from gitsync.providers.kubernetes.cluster import Cluster
+from gitsync.providers.kubernetes.content import is_terminating
+from gitsync.providers.kubernetes.kinds import Kind
+
+USED_BY_PODS = {kinds.CONFIG_MAP, kinds.SECRET, "PersistentVolumeClaim", "ServiceAccount"}
+
+_POD = Kind("v1", "Pod", "pods", namespaced=True)
+_NOT_ENDED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+_CONTROLLERS = [
+    Kind(api_version, name, f"{name.lower()}s", namespaced=True)
+    for api_version, names in (
+        ("apps/v1", ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")),
+        ("batch/v1", ("CronJob", "Job")),
+    )
+    for name in names
+]
+# The ends of the paths at which a Pod's spec names another object, with that object's kind.
+_REFERENCES = {
+    **{
+        (field, "name"): kinds.CONFIG_MAP
+        for field in ("configMap", "configMapRef", "configMapKeyRef")
+    },
+    **{
+        (field, "name"): kinds.SECRET
+        for field in ("secret", "secretRef", "secretKeyRef", "nodePublishSecretRef")
+    },
+    ("imagePullSecrets", "name"): kinds.SECRET,
+    ("secret", "secretName"): kinds.SECRET,
+    ("azureFile", "secretName"): kinds.SECRET,
+    ("persistentVolumeClaim", "claimName"): "PersistentVolumeClaim",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _User:
+    """A Pod, or a workload with the labels that its Pods get."""
+
+    ref: Ref
+    labels: frozenset[tuple[str, str]]
+    uses: frozenset[Key]
+
+
+@dataclass
+class Usage:
+    """One namespace's workloads. Those that a controller made count only through their Pods."""
+
+    staying: dict[Key, list[_User]]  # By what they use once the plan is applied.
+    changing: dict[Key, list[Ref]]  # Running, and about to stop using it.
+    rolling_out: dict[Key, Ref]  # By their own key.
+    pods: dict[Key, list[_User]]
+
+    def named_by(self, key: Key) -> list[Ref]:
+        return [user.ref for user in self.staying.get(key, ())]
+
+    def old_pods(self, key: Key) -> list[Ref]:
+        """The Pods that use it, and whose successors will not."""
+        staying = self.staying.get(key, ())
+        return [
+            pod.ref
+            for pod in self.pods.get(key, ())
+            if not any(user.labels <= pod.labels for user in staying)
+        ]
+
+
+class Workloads:
+    """For one plan, which reads each namespace once. What it may not list is not seen."""
+
+    def __init__(self, cluster: Cluster, desired: Desired) -> None:
+        self._cluster = cluster
+        self._desired = desired
+        self._lock = asyncio.Lock()
+        self._usage: dict[str, Usage] = {}
+
+    async def usage(self, namespace: str) -> Usage:
+        async with self._lock:
+            if namespace not in self._usage:
+                self._usage[namespace] = await self._read(namespace)
+            return self._usage[namespace]
+
+    async def _read(self, namespace: str) -> Usage:
+        usage = Usage(defaultdict(list), defaultdict(list), {}, defaultdict(list))
+        declared = {
+            item.key: list(_users(item.ref, item.resource.body))
+            for item in (*self._desired.earlier, *self._desired.items)
+            if item.ref.namespace == namespace and not item.run_token
+        }
+        removed = set(self._desired.remove)
+
+        async def read_kind(kind: Kind, query: Query) -> None:
+            with _unless_forbidden():
+                async for page in self._cluster.client.pages(kind.path(namespace), query):
+                    for live in page["items"]:
+                        _note(usage, kind.ref(live), live, declared, removed)
+
+        lists = [read_kind(kind, {}) for kind in _CONTROLLERS]
+        await asyncio.gather(read_kind(_POD, _NOT_ENDED), *lists)
+        for users in declared.values():
+            _index(usage.staying, users)
+        return usage
+
+
+def _note(
+    usage: Usage,
+    ref: Ref,
+    live: Document,
+    declared: dict[Key, list[_User]],
+    removed: Collection[Key],
+) -> None:
+    key, users = kinds.key_of(ref), list(_users(ref, live))
+    if ref.kind == "Pod":
+        _index(usage.pods, users)
+    is_hook = marks.RUN_ANNOTATION in marks.annotations(live)
+    if key in removed or is_hook or is_terminating(live) or live["metadata"].get("ownerReferences"):
+        return
+    if _has_ended(live):
+        declared.pop(key, None)
+    elif key not in declared:
+        _index(usage.staying, users)
+    elif _running_pods(live):
+        kept = {used for user in declared[key] for used in user.uses}
+        for used in {used for user in users for used in user.uses} - kept:
+            usage.changing[used].append(ref)
+        if not _is_rolled_out(live):
+            usage.rolling_out[key] = ref
+
+
+def _index(by_use: dict[Key, list[_User]], users: list[_User]) -> None:
+    for user in users:
+        for used in user.uses:
+            by_use[used].append(user)
+
+
+def _users(ref: Ref, value: Any) -> Iterator[_User]:
+    """Finds Pod templates by their shape, so that a custom workload's count too."""
+    if isinstance(value, dict) and isinstance(value_at(value, ("spec", "containers")), list):
+        labels = value_at(value, ("metadata", "labels"))
+        pairs = labels.items() if isinstance(labels, dict) else ()
+        uses = frozenset(_uses(value["spec"], ref.namespace))
+        yield _User(ref, frozenset((name, str(text)) for name, text in pairs), uses)
+    elif isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _users(ref, child)
+
+
+def _uses(spec: Document, namespace: str | None) -> Iterator[Key]:
+    account = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
+    yield f"ServiceAccount/{namespace}/{account}"
+    for path, name in leaves(spec):
+        fields = tuple(segment for segment in path if isinstance(segment, str))
+        if len(fields) > 1 and (kind := _REFERENCES.get((fields[-2], fields[-1]))):
+            yield f"{kind}/{namespace}/{name}"
+
+
+def _has_ended(live: Document) -> bool:
+    conditions = value_at(live, ("status", "conditions")) or ()
+    return any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions)
+
+
+def _running_pods(live: Document) -> int:
+    status = live.get("status") or {}
+    return int(status.get("replicas") or status.get("currentNumberScheduled") or 0)
+
+
+def _is_rolled_out(live: Document) -> bool:
+    status = live["status"]
+    updated = status.get("updatedReplicas") or status.get("updatedNumberScheduled") or 0
+    is_seen = status.get("observedGeneration", 0) >= live["metadata"].get("generation", 0)
+    return bool(is_seen and updated >= _running_pods(live))
+
+
+@contextlib.contextmanager
+def _unless_forbidden() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 403:
+            raise
