@@ -93,7 +93,8 @@ def _restored(resource: Resource, originals: Sequence[Resource], folder: str) ->
     body = resource.body | {"metadata": metadata}
     if body == original.body:
         return original
-    changed = replace(resource, body=body, origin=replace(original.origin, generated=True))
+    origin = replace(original.origin, generated=True)
+    changed = replace(resource, body=body, origin=origin, generated_paths=original.generated_paths)
     return with_secrets(changed, [parse_path(path) for path in original.secret_paths])
 
 

@@ -63,7 +63,9 @@ class _Substitution:
             return resource
         list(resources_in(body, resource.origin))
         origin = replace(resource.origin, generated=True)
-        return with_secrets(Resource(body, origin), self._secret)
+        return with_secrets(
+            Resource(body, origin, generated_paths=resource.generated_paths), self._secret
+        )
 
     def _visit(self, value: Any, was: FieldPath, path: FieldPath) -> Any:
         """`was` and `path` differ below a key that was itself substituted."""

@@ -12,7 +12,8 @@ from gitsync.model.resource import Origin, Resource
 from gitsync.model.trees import merged
 from gitsync.render import scratch
 from gitsync.render.helm import archives, skeletons, versions
-from gitsync.render.helm.volatile import Settling, samples_of
+from gitsync.render.helm.settling import Inputs, Settling
+from gitsync.render.helm.volatile import samples_of
 from tests.render.test_compositions import BRAKES, PROTECTIONS, name_of
 from tests.support.charts import CONFIG_MAP, archive, chart
 from tests.support.processes import need
@@ -223,7 +224,9 @@ def test_a_wholly_random_field_keeps_any_live_value(live):
     draws = (b"\x81a\n\x82", b"\x83b\n\x84", b"\x85c\n\x86"), (b"\x81a", b"\x83b", b"\x85c")
     for drawn in (*draws, (b"first", b"second", b"third")):
         [sample] = samples_of([[secret(raw)] for raw in drawn])
-        [settled], _ = Settling([sample], {sample.slot: secret(live).body}, {}).run()
+        [settled] = (
+            Settling([sample], {sample.slot: secret(live).body}, {}, Inputs()).run().resources
+        )
         assert settled.body == secret(live).body
 
 

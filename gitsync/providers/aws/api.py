@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import tenacity
 
+from gitsync.model.secrets import mask_output
 from gitsync.provider import Document, GitsyncError, InUse, TemporaryError
 from gitsync.providers.aws.settings import AwsSettings
 
@@ -121,9 +122,8 @@ def _send_once(
             return {}
         if error.operation_name == "AssumeRole":
             name = "sts:AssumeRole"
-        cause = (
-            f"{name} gave {code or status}: {' '.join(str(detail.get('Message')).split())[:500]}"
-        )
+        said = " ".join(mask_output(str(detail.get("Message"))).split())
+        cause = f"{name} gave {code or status}: {said[:500]}"
         if code in _NOT_NOW or status == 429:
             raise _Throttled(cause) from None
         if code in _DENIED:
@@ -133,7 +133,7 @@ def _send_once(
         kind = InUse if code in _IN_USE else TemporaryError if code in _LATER else GitsyncError
         raise kind(cause) from None
     except exceptions.ParamValidationError as error:
-        raise GitsyncError(f"{name}: {' '.join(str(error).split())}") from None
+        raise GitsyncError(f"{name}: {' '.join(mask_output(str(error)).split())}") from None
     except ResponseParserError:
         raise unanswered(f"{name} gave a reply that is not AWS's") from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:

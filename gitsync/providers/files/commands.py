@@ -72,9 +72,9 @@ class CommandRunner:
             word
             for content in list(self._private.values())
             for word in _WORD.findall(content.decode(errors="replace"))
-            if len(word) >= secrets.RECOGNISABLE
+            if len(word) >= secrets.RECOGNISABLE or secrets.is_unusual(word)
         }
-        text = secrets.mask(text)
+        text = secrets.mask_output(text)
         return _WORD.sub(
             lambda word: (
                 secrets.MASK if word[0].rstrip(".") in words or word[0] in words else word[0]

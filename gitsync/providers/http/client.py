@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import httpx
 import tenacity
 
 from gitsync.model.fields import parse_path, value_at
-from gitsync.model.secrets import mask
+from gitsync.model.secrets import mask_output
 from gitsync.provider import GitsyncError, TemporaryError
 from gitsync.providers.http.address import steps_up
 from gitsync.providers.http.settings import HttpSettings, Paging
@@ -161,5 +162,8 @@ def _explanation(data: Any, hide: Sequence[str]) -> str:
     if data is _NOT_JSON:
         return ", and not JSON"
     said = data.get("message") or data.get("error") or data if isinstance(data, dict) else data
-    text = mask(str(said or ""))
+    text = mask_output(
+        said if isinstance(said, str) else json.dumps(said, ensure_ascii=False) if said else "",
+        hide,
+    )
     return f": {' '.join(text.split())[:300]}" if text and not any(s in text for s in hide) else ""

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from gitsync.model.errors import GitsyncError, TemporaryError
-from gitsync.model.secrets import mask
+from gitsync.model.secrets import mask, mask_output
 
 _MOST_ERRORS = 5
 _MOST_CHARACTERS = 1500
@@ -50,7 +50,7 @@ def failure(command: str, root: str, output: bytes, errors: str) -> GitsyncError
     texts = [_described(one, root) for one in found[:_MOST_ERRORS]]
     if len(found) > _MOST_ERRORS:
         texts.append(f"and {len(found) - _MOST_ERRORS} more")
-    text = "; ".join(texts) or _short(_QUOTED_SOURCE.sub("", errors))
+    text = "; ".join(texts) or _short(mask_output(_QUOTED_SOURCE.sub("", errors)))
     cause = f"`{command}` failed: {text or 'it gave no reason'}"
     for summary, remedy in _REMEDIES.items():
         if summary in text:
@@ -71,7 +71,8 @@ def _diagnostics_in_text(errors: str) -> list[dict[str, Any]]:
 
 
 def _described(diagnostic: dict[str, Any], root: str) -> str:
-    parts = [diagnostic.get("address"), diagnostic.get("summary"), diagnostic.get("detail")]
+    said = (mask_output(diagnostic.get(part) or "") for part in ("summary", "detail"))
+    parts = [diagnostic.get("address"), *said]
     if place := diagnostic.get("range"):
         file = posixpath.normpath(posixpath.join(root, place["filename"]))
         parts.insert(0, f"{file}:{place['start']['line']}")

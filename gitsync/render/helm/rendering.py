@@ -3,28 +3,34 @@
 import asyncio
 import contextlib
 import posixpath
+import time
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 from gitsync.model.cluster import Capabilities, Forbidden
+from gitsync.model.documents import parse
 from gitsync.model.errors import GitsyncError
-from gitsync.model.fields import parse_path
+from gitsync.model.fields import parse_path, value_at
 from gitsync.model.provider import Access, Context
 from gitsync.model.resource import Document, Origin, Ref, Resource
+from gitsync.model.trees import scalars
 from gitsync.render.granted import require_granted
+from gitsync.render.helm.certificates import renewal_times
 from gitsync.render.helm.charts import Chart, Gathering
 from gitsync.render.helm.finishing import finished
-from gitsync.render.helm.gateway import Gateway
+from gitsync.render.helm.gateway import Gateway, secrets_in
+from gitsync.render.helm.generated import with_generated_paths
 from gitsync.render.helm.hosts import Hosts
 from gitsync.render.helm.made_once import with_protection
 from gitsync.render.helm.program import Run, program_mark
 from gitsync.render.helm.registries import Registries
 from gitsync.render.helm.release import Release
 from gitsync.render.helm.sampling import remember_looked_up, take_samples
+from gitsync.render.helm.settling import Inputs, Settled, Settling
 from gitsync.render.helm.shelf import Shelf
 from gitsync.render.helm.values import Values, gather_values
-from gitsync.render.helm.volatile import Sample, Settling, old_value
+from gitsync.render.helm.volatile import Sample, old_value
 from gitsync.render.job import Job
 from gitsync.render.patches import patched
 from gitsync.render.sensitive import remember_secret
@@ -50,6 +56,7 @@ class Rendering:
     release: Release
     stores: Stores
     hosts: Hosts
+    _secrets_read: list[Document] = field(default_factory=list)  # By the chart's lookups.
 
     async def run(self, declared: Sequence[Resource]) -> list[Resource]:
         job, release, memories = self.job, self.release, self.stores.memories
@@ -70,8 +77,7 @@ class Rendering:
         samples = await self._samples(
             run, values, [who, inputs, capabilities and astuple(capabilities)]
         )
-        settling = Settling(samples, await self._live(samples), memory.get("chosen", {}))
-        resources, chosen = await asyncio.to_thread(settling.run)
+        resources, chosen = await self._settled(samples, chart, values, memory, inputs)
         if job.access is Access.APPLY:
             witnesses = [self._ref(r) for r in resources if "helm.sh/hook" not in r.annotations]
             witnesses = list(dict.fromkeys(filter(None, [witness, *witnesses[-_WITNESSES:]])))
@@ -84,6 +90,34 @@ class Rendering:
             if updated != memory:
                 await asyncio.to_thread(memories.save, who, updated)
         return await self._finished(resources, chart, capabilities, adopted)
+
+    async def _settled(
+        self, samples: list[Sample], chart: Chart, values: Values, memory: Document, inputs: str
+    ) -> tuple[list[Resource], Document]:
+        """The resources with their generated values, and the memory of those for next time."""
+        live = await self._live(samples)
+
+        def settle() -> tuple[list[Resource], Settled]:
+            is_random = any(sample.volatile for sample in samples)
+            layers = [values.real, _defaults(chart) if is_random else {}]
+            encrypts = any(b"encryptAES" in content for content in chart.files.values())
+            settled = Settling(
+                samples, live, memory.get("chosen", {}), Inputs(layers, inputs, encrypts)
+            ).run()
+            given = set(map(str, scalars(values.real)))
+            return [
+                with_generated_paths(resource, sample.volatile, self._secrets_read, given, chart)
+                for resource, sample in zip(settled.resources, samples, strict=True)
+            ], settled
+
+        resources, settled = await asyncio.to_thread(settle)
+        if ahead := [due for due in settled.renewal_times if due > time.time()]:
+
+            async def is_due(_since: float) -> bool:
+                return time.time() >= min(ahead)
+
+            self.job.probes.append(is_due)
+        return resources, settled.chosen
 
     async def _finished(
         self, made: list[Resource], chart: Chart, capabilities: Capabilities | None, adopted: bool
@@ -132,6 +166,7 @@ class Rendering:
     async def _look_up(self, ref: Ref) -> Document | None:
         found = await self.job.look_up(ref)
         remember_looked_up(found)
+        self._secrets_read.extend(secrets_in(found))
         return found
 
     async def _samples(self, run: Run, values: Values, inputs: list[Any]) -> list[Sample]:
@@ -148,6 +183,7 @@ class Rendering:
         samples = await with_protection(samples, run, values.real)
         asked = run.gateway.answers if run.gateway else {}
         kept = {
+            "taken_at": time.time(),
             "lookups": [astuple(ref) for ref in asked],
             "answers": shelf.digest(list(asked.values())),
             "samples": [
@@ -167,14 +203,21 @@ class Rendering:
         return samples
 
     async def _if_current(self, kept: Document) -> list[Sample] | None:
-        """The kept samples, while their lookups have the same answers."""
+        """The kept samples, while their lookups have the same answers and no certificate is due."""
         answers = [await self._look_up(Ref(*ref)) for ref in kept["lookups"]]
         if self.stores.samples.digest(answers) != kept["answers"]:
             return None
-        return [
+        samples = [
             Sample(Resource(body, Origin(file, generated=True), tuple(secret)), *rest)
             for body, file, secret, *rest in kept["samples"]
         ]
+        generated = (
+            str(value_at(sample.resource.body, parse_path(path)))
+            for sample in samples
+            for path in sample.volatile
+        )
+        is_due = (kept.get("taken_at", 0) < due <= time.time() for due in renewal_times(generated))
+        return None if any(is_due) else samples
 
     async def _live(self, samples: Sequence[Sample]) -> dict[str, Document | None]:
         """The objects that have random fields. The render stands while those fields do."""
@@ -221,6 +264,14 @@ class Rendering:
 
     def _ref(self, resource: Resource) -> Ref:
         return replace(resource.ref, namespace=resource.ref.namespace or self.release.namespace)
+
+
+def _defaults(chart: Chart) -> Document:
+    """The chart's own values, as far as they can be read. Helm has accepted them."""
+    with contextlib.suppress(GitsyncError):
+        for document in parse(chart.files.get("values.yaml", b""), "values.yaml"):
+            return document.value if isinstance(document.value, dict) else {}
+    return {}
 
 
 def _holds(sample: Sample) -> bool:

@@ -19,6 +19,9 @@ from gitsync.render.helm.volatile import Sample, places, samples_of
 from gitsync.render.tracing import traced
 
 _PLACE = re.compile(r"[\w./-]+\.(?:ya?ml|tpl|txt|json)(?::\d+){0,2}")
+# Two renders may well agree on these.
+_FEW_CHOICES = re.compile(rb"\b(?:randInt|rand(?:Alpha|AlphaNum|Ascii|Numeric) [12])\b")
+_RENDERS_OF_FEW_CHOICES = 8
 
 
 async def take_samples(run: Run, release: Release, values: Values) -> list[Sample]:
@@ -27,7 +30,9 @@ async def take_samples(run: Run, release: Release, values: Values) -> list[Sampl
 
     try:
         renders = [await once(), await once()]
-        if renders[0] != renders[1]:  # Two random texts too often share a character.
+        if any(map(_FEW_CHOICES.search, run.chart.files.values())):
+            renders += [await once() for _ in range(_RENDERS_OF_FEW_CHOICES - len(renders))]
+        elif renders[0] != renders[1]:  # Two random texts too often share a character.
             renders.append(await once())
     except HelmFailed as error:
         raise await _explained(error, run, values) from None

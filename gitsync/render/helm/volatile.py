@@ -1,27 +1,24 @@
-"""Keeps the values that a chart makes up, such as passwords and certificates, from rotating."""
+"""Finds the fields that a chart makes up, such as passwords and certificates."""
 
 import base64
 import contextlib
-import hashlib
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from gitsync.model import secrets
-from gitsync.model.fields import IDENTITY, FieldPath, Where, format_path, parse_path, value_at
+from gitsync.model.fields import FieldPath, Where, format_path, parse_path, value_at
 from gitsync.model.resource import Document, Resource
-from gitsync.model.trees import leaves, mapped
 from gitsync.render.helm import skeletons
+from gitsync.render.helm.derived import BCRYPT
 from gitsync.render.helm.skeletons import Skeleton
 from gitsync.render.tracing import with_secrets
 
 Volatile = dict[str, Skeleton]  # By field path. Empty for what is not text.
 
 _CHECKSUM_KEY = re.compile(r"(?i)checksum|hash|sha\d|digest")
-_BCRYPT = re.compile(r"\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}")
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,10 +55,10 @@ def _is_only_salted(sample: Sample) -> bool:
     for text, skeleton in sample.volatile.items():
         path = parse_path(text)
         value = value_at(body, path)
-        if _is_checksum(path, value):
+        if is_checksum(path, value):
             continue
-        holes = skeletons.holes_in(_decoded(body, path, str(value)), skeleton) or []
-        hashes = _BCRYPT.findall(_decoded(body, path, str(value)))
+        holes = skeletons.holes_in(field_text(body, path, str(value)), skeleton) or []
+        hashes = re.findall(BCRYPT, field_text(body, path, str(value)))
         if not skeleton or not all(any(hole in one for one in hashes) for hole in holes):
             return False
     return True
@@ -98,26 +95,27 @@ def _only_reordered(values: list[Any]) -> bool:
 def _skeleton(body: Document, path: FieldPath, values: list[Any]) -> Skeleton:
     if not isinstance(values[0], str):
         return []
-    return skeletons.skeleton_of([_decoded(body, path, value) for value in values])
+    return skeletons.skeleton_of([field_text(body, path, value) for value in values])
 
 
 def _is_encoded(body: Document, path: FieldPath) -> bool:
     return body["kind"] == "Secret" and path[0] == "data"
 
 
-def _decoded(body: Document, path: FieldPath, text: str) -> str:
+def field_text(body: Document, path: FieldPath, text: str) -> str:
+    """The text that a field stands for: a Secret's data is decoded."""
     with contextlib.suppress(ValueError):
         if _is_encoded(body, path):
             return base64.b64decode(text).decode(errors="surrogateescape")
     return text
 
 
-def _encoded(body: Document, path: FieldPath, text: str) -> str:
+def field_value(body: Document, path: FieldPath, text: str) -> str:
     raw = text.encode(errors="surrogateescape")
     return base64.b64encode(raw).decode() if _is_encoded(body, path) else text
 
 
-def _is_checksum(path: FieldPath, value: Any) -> bool:
+def is_checksum(path: FieldPath, value: Any) -> bool:
     is_mark = path[-2:-1] in (("annotations",), ("labels",))
     is_digest = re.fullmatch(r"[0-9a-f]{32,}", str(value))
     return bool(is_mark and is_digest and _CHECKSUM_KEY.search(str(path[-1])))
@@ -149,84 +147,4 @@ def old_value(sample: Sample, path: FieldPath, old: Document | None) -> Any:
             and (skeletons.holes_in(item, skeleton) if any(skeleton) else len(item) == size)
         ]
         value = value if value in fitting else next(iter(fitting), None)
-    return _decoded(body, path, value) if isinstance(value, str) else value
-
-
-class Settling:
-    """Gives each random part the live value, else the one chosen before, else the sample's."""
-
-    def __init__(
-        self, samples: Sequence[Sample], live: dict[str, Document | None], chosen: Document
-    ) -> None:
-        self._samples = samples
-        self._live = live
-        self._before = chosen
-        self._kept: dict[str, str] = {}  # By the sample's own text, wherever else that is used.
-
-    def run(self) -> tuple[list[Resource], Document]:
-        """The resources, and what to pass as `chosen` next time."""
-        for sample in self._samples:  # Fills `_kept`, for fields that are new.
-            self._settled(sample)
-        resources = [self._settled(sample) for sample in self._samples]
-        data = [one.body for one in resources if one.ref.kind in ("Secret", "ConfigMap")]
-        basis = hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
-        chosen: Document = {"basis": basis, "checksums": {}, "resources": {}}
-        for number, sample in enumerate(self._samples):
-            resources[number] = self._with_checksums(sample, resources[number], chosen)
-            # What a `lookup` now keeps is random again on the day that its object is deleted.
-            earlier = self._before.get("resources", {}).get(sample.slot, {}).get("volatile", {})
-            if volatile := earlier | sample.volatile:
-                body = resources[number].body
-                chosen["resources"][sample.slot] = {"body": body, "volatile": volatile}
-        return resources, chosen
-
-    def _settled(self, sample: Sample) -> Resource:
-        if not sample.volatile:
-            return sample.resource
-        paths = [parse_path(text) for text in sample.volatile]
-        body = sample.resource.body
-        values = {
-            p: self._value(sample, p) for p in paths if not _is_checksum(p, value_at(body, p))
-        }
-        settled = mapped(body, lambda path, leaf: values.get(path, leaf))
-        return with_secrets(replace(sample.resource, body=settled), values)
-
-    def _value(self, sample: Sample, path: FieldPath) -> Any:
-        body, skeleton = sample.resource.body, sample.volatile[format_path(path)]
-        before = self._before.get("resources", {}).get(sample.slot, {})
-        own = value_at(body, path)
-        olds = [
-            old_value(sample, path, o) for o in (self._live.get(sample.slot), before.get("body"))
-        ]
-        olds = [old for old in olds if type(old) is type(own)]
-        if not skeleton:
-            return next(iter(olds), own)
-        fresh = skeletons.holes_in(_decoded(body, path, own), skeleton) or []
-        old_skeleton = before.get("volatile", {}).get(format_path(path))
-        found = [skeletons.carried_over(old, old_skeleton, skeleton, fresh) for old in olds]
-        holes = []
-        for number, made in enumerate(fresh):
-            kept = next(filter(None, (some[number] for some in found)), None)
-            if kept:
-                self._kept.setdefault(made, kept)
-            holes.append(kept or self._kept.get(made, made))
-            if path not in IDENTITY and "hook" not in str(sample.resource.annotations):
-                secrets.remember(holes[-1].encode(errors="surrogateescape"))
-        return _encoded(body, path, skeletons.filled(skeleton, holes))
-
-    def _with_checksums(self, sample: Sample, resource: Resource, chosen: Document) -> Resource:
-        """A checksum of random data is random too. It must change when the data does, only."""
-        before = self._before.get("checksums", {})
-        is_same = self._before.get("basis") == chosen["basis"]
-        values = {}
-        for path, own in leaves(resource.body) if before or sample.volatile else ():
-            key = f"{sample.slot} {format_path(path)}" if _is_checksum(path, own) else ""
-            if key and (format_path(path) in sample.volatile or (is_same and key in before)):
-                if key in before:
-                    values[path] = before[key] if is_same else own
-                else:
-                    values[path] = value_at(self._live.get(sample.slot), path) or own
-                chosen["checksums"][key] = values[path]
-        if not values:
-            return resource
-        return replace(resource, body=mapped(resource.body, lambda at, leaf: values.get(at, leaf)))
+    return field_text(body, path, value) if isinstance(value, str) else value

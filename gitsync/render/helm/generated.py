@@ -1,0 +1,60 @@
+"""Marks the values of a chart's Secrets that no commit holds, so that deleting them is held."""
+
+import base64
+import contextlib
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from gitsync.model.fields import format_path
+from gitsync.model.resource import Document, Resource
+from gitsync.render.helm.certificates import is_replaceable
+from gitsync.render.helm.charts import Chart
+
+
+def with_generated_paths(
+    resource: Resource,
+    volatile: Collection[str],
+    looked_up: Sequence[Document],
+    given: Collection[str],
+    chart: Chart,
+) -> Resource:
+    """Notes each value that is random, or that the chart read back from this same Secret.
+
+    Certificates and the keys of leaves are left out, as they are renewed anyway.
+    """
+    if (resource.ref.group, resource.ref.kind) != ("", "Secret"):
+        return resource
+    own = (secret for secret in looked_up if secret["metadata"].get("name") == resource.ref.name)
+    read_back = [
+        text
+        for secret in own
+        for text in _values(secret).values()
+        if text and text not in given and not _is_in_chart(text, chart)
+    ]
+    values = _values(resource.body)
+    paths = [
+        path
+        for path, text in values.items()
+        if (path in volatile or any(old in text for old in read_back))
+        and not is_replaceable(text, values.values())
+    ]
+    return replace(resource, generated_paths=tuple(paths))
+
+
+def _values(secret: Document) -> dict[str, str]:
+    """Decoded, by field path."""
+    values = {}
+    for section in ("data", "stringData"):
+        entries = secret.get(section)
+        for key, value in entries.items() if isinstance(entries, dict) else ():
+            text = str(value or "")
+            with contextlib.suppress(ValueError):
+                if section == "data":
+                    text = base64.b64decode(text).decode(errors="surrogateescape")
+            values[format_path((section, key))] = text
+    return values
+
+
+def _is_in_chart(text: str, chart: Chart) -> bool:
+    raw = text.encode(errors="surrogateescape")
+    return any(raw in content for content in chart.files.values())
