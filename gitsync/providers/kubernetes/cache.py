@@ -28,6 +28,7 @@ class Interest:
     whole: bool = False  # As in Summary.memo.
     writing: bool = False
     succeeded: str = ""  # The UID of a hook's run, which its TTL may clean up at once.
+    last_seen: Summary | None = None  # As it was when the watch saw it deleted.
 
 
 class Cache:
@@ -79,6 +80,14 @@ class Cache:
         interest = self.interests.get(key)
         return interest is not None and interest.is_hook and interest.succeeded == uid
 
+    def last_seen(self, key: Key) -> Summary | None:
+        interest = self.interests.get(key)
+        return interest.last_seen if interest else None
+
+    def deleted(self, key: Key, last: Summary) -> None:
+        if interest := self.interests.get(key):
+            interest.last_seen = last
+
     @contextlib.contextmanager
     def writing(self, kind: Kind, key: Key) -> Iterator[None]:
         """The watch may tell of our write before the reply does. End with `wrote`."""
@@ -123,7 +132,9 @@ class Cache:
         if self.listener is None or interest.writing:
             return
         unchanged = old and new and new.matches(old.memo(whole=interest.whole))
-        if not unchanged and not interest.is_hook:
+        # Only a plan can store how a run has ended, which must be known after a restart.
+        has_ended = old and new and new.run and new.run.ended and old.run != new.run
+        if (has_ended or not unchanged) and not interest.is_hook:
             self.listener.drifted(interest.stack)
         if not (old and new and old.assessment == new.assessment):
             self.listener.health_changed(interest.stack)

@@ -27,11 +27,11 @@ class Cluster:
         confined = settings.namespaces is not None
         self.cache = Cache(self.client, self.store, context.digest, confined=confined)
         self.batches = Batches()
-        self._context = context
+        self.context = context
 
     def is_stateless(self, ref: Ref) -> bool:
         """Whether the target's `stateless` names it, as `Kind` or as `Kind.group`."""
-        return any(map(self._context.is_stateless, (ref.kind, group_kind(ref))))
+        return any(map(self.context.is_stateless, (ref.kind, group_kind(ref))))
 
     def remote(self, kind: Kind, ref: Ref) -> Remote:
         return Remote(self.client, kind, ref)

@@ -36,6 +36,9 @@ class Observer(Protocol):
 
     def changed(self, kind: Kind, key: Key, old: Summary | None, new: Summary | None) -> None: ...
 
+    def deleted(self, key: Key, last: Summary) -> None:
+        """The watch saw it go. A list that misses it does not tell how it was by then."""
+
     def contact_changed(self, feed: "Feed") -> None:
         """The watch broke, or is back."""
 
@@ -184,5 +187,7 @@ class Feed:
     def _take_in(self, event: str, live: Document) -> None:
         key = key_of(self.extent.kind.ref(live))
         summary = self.echo(key, live) or self._observer.summarize(self.extent.kind, live)
+        if event == "DELETED":
+            self._observer.deleted(key, summary)
         old = self.record(key, summary.version, None if event == "DELETED" else summary)
         self._observer.changed(self.extent.kind, key, old, self.summaries.get(key))

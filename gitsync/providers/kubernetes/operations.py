@@ -6,6 +6,8 @@ from gitsync.model.change import Key
 from gitsync.model.fields import parse_path
 from gitsync.model.provider import Item, Memo
 from gitsync.model.resource import Document
+from gitsync.providers.kubernetes.cluster import Cluster
+from gitsync.providers.kubernetes.expiry import memo_of_run
 from gitsync.providers.kubernetes.kinds import SECRET, group_kind
 from gitsync.providers.kubernetes.manifest import Manifest
 from gitsync.providers.kubernetes.objects import Remote
@@ -28,6 +30,7 @@ def generated_memo(item: Item) -> Memo:
 
 @dataclass(repr=False)
 class Write:
+    cluster: Cluster
     remote: Remote
     manifest: Manifest
     redactor: Redactor
@@ -36,7 +39,9 @@ class Write:
 
     def memo(self, summary: Summary, *, whole: bool = False) -> Memo:
         secret = self.redactor.declared_paths
-        memo = summary.memo(whole=whole) | generated_memo(self.manifest.item)
+        item = self.manifest.item
+        run = memo_of_run(self.cluster, item, summary, known={})
+        memo = summary.memo(whole=whole) | generated_memo(item) | run
         return memo | ({"secret": secret} if secret else {})
 
 

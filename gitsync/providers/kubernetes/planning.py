@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from gitsync.model.change import Action, Change, Key
 from gitsync.model.provider import Access, Desired, Item, Memo, Record, Step
-from gitsync.providers.kubernetes import kinds, marks, refusals, surveys
+from gitsync.providers.kubernetes import expiry, kinds, marks, refusals, surveys
 from gitsync.providers.kubernetes.cascade import Cascades
 from gitsync.providers.kubernetes.claims import Claims
 from gitsync.providers.kubernetes.client import ApiError
@@ -109,6 +109,9 @@ class Planning:
         summary = (await self._feed(item)).summaries.get(item.key) if record else None
         # No await between reading the cache and asking to hear of changes, so none is missed.
         self._listen(item, whole=record is not None and "whole" in record.memo)
+        if record and (memo := await expiry.memo_if_expired(self._cluster, item, record, summary)):
+            self._settled[item.key] = memo
+            return True
         if record is None or summary is None:
             return False
         self._cached.add(item.key)
@@ -121,7 +124,8 @@ class Planning:
         )
         if is_unchanged:
             self._prerequisites.exists[item.key] = True
-            memo = record.memo | generated_memo(item)
+            run = expiry.memo_of_run(self._cluster, item, summary, record.memo)
+            memo = record.memo | generated_memo(item) | run
             memo.pop(DEFERRED, None)  # It is declared again.
             if memo != record.memo:
                 self._settled[item.key] = memo
@@ -137,7 +141,9 @@ class Planning:
         redactor = Redactor(
             item.ref, item.resource, record.memo.get("secret", ()) if record else ()
         )
-        write = Write(cluster.remote(kind, item.ref), Manifest(item, kind, self._mark), redactor)
+        write = Write(
+            cluster, cluster.remote(kind, item.ref), Manifest(item, kind, self._mark), redactor
+        )
         comparison = Comparison(
             cluster, self._prerequisites, self._claims, self._cascades, write, record
         )

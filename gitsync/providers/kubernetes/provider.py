@@ -22,7 +22,7 @@ from gitsync.model.provider import (
     Step,
 )
 from gitsync.model.resource import Document, Ref, Resource
-from gitsync.providers.kubernetes import refusals
+from gitsync.providers.kubernetes import expiry, refusals
 from gitsync.providers.kubernetes.applying import Applying
 from gitsync.providers.kubernetes.browsing import Browsing
 from gitsync.providers.kubernetes.client import Unreachable
@@ -179,4 +179,6 @@ class KubernetesProvider:
             if by_class and not by_class.is_ready:
                 watched.discard(record.key)  # No watch tells when a missing class appears.
             return by_class or summary.condition
-        return summary.condition if summary else _MISSING
+        if summary:
+            return summary.condition
+        return await expiry.condition_if_expired(self._cluster, record) or _MISSING

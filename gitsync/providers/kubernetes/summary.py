@@ -9,8 +9,9 @@ from typing import Any
 
 from gitsync.model.checks import HealthRule
 from gitsync.model.errors import GitsyncError
-from gitsync.model.provider import Condition, Memo
+from gitsync.model.provider import Condition, Health, Memo
 from gitsync.model.resource import Document
+from gitsync.model.trees import scalars
 from gitsync.providers.kubernetes import fieldsets, health, managers, marks
 from gitsync.providers.kubernetes.content import anonymous, is_terminating, uid
 from gitsync.providers.kubernetes.edits import without
@@ -18,7 +19,18 @@ from gitsync.providers.kubernetes.health.assessment import Assessment
 from gitsync.providers.kubernetes.health.built_in import CLAIM, awaited_storage_class
 from gitsync.providers.kubernetes.kinds import Kind
 
+TTL_FIELDS = ("ttlSecondsAfterFinished", "ttlStrategy", "timeToLiveSeconds")  # Job, Argo, Spark.
+
 _DIGEST_LENGTH = 24
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """The state of an object that is removed `ttl` seconds after it has ended."""
+
+    ttl: int
+    ended: Condition | None
+    is_terminating: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +43,7 @@ class Summary:
     whole: str  # A digest of all the content.
     assessment: Assessment
     storage_class: str | None = None  # Of a claim whose health depends on it. "": the default.
+    run: Run | None = None
 
     @property
     def condition(self) -> Condition:
@@ -67,6 +80,8 @@ def summarize(
 
     ours = managers.ownership(live, managers.displaced(live, adopting=False)).ours
     is_plain_claim = kind.group_kind == CLAIM and not rule and not is_terminating(live)
+    run = _run_of(kind, live, rule)
+    assessment = health.assessment_of(kind.group_kind, live, rule, has_status=kind.has_status)
     return Summary(
         uid(live),
         version_of(live),
@@ -74,6 +89,22 @@ def summarize(
         annotations.get(marks.RUN_ANNOTATION),
         managed=digest_of(fieldsets.values_of(compared, ours)),
         whole=digest_of(anonymous(compared)),
-        assessment=health.assessment_of(kind.group_kind, live, rule, has_status=kind.has_status),
+        assessment=Assessment(run.ended) if run and run.ended else assessment,
+        run=run,
         storage_class=awaited_storage_class(live) if is_plain_claim else None,
     )
+
+
+def ttl_of(document: Document) -> int | None:
+    spec = document.get("spec")
+    values = scalars([spec.get(name) for name in TTL_FIELDS]) if isinstance(spec, dict) else ()
+    return min((value for value in values if isinstance(value, int)), default=None)
+
+
+def _run_of(kind: Kind, live: Document, rule: HealthRule | None) -> Run | None:
+    if (ttl := ttl_of(live)) is None:
+        return None
+    before_removal = without(live, ("metadata", "deletionTimestamp"))
+    condition = health.assess(kind.group_kind, before_removal, rule, has_status=True)
+    has_ended = condition.health in (Health.HEALTHY, Health.DEGRADED)
+    return Run(ttl, condition if has_ended else None, is_terminating(live))
