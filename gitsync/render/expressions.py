@@ -15,13 +15,12 @@ from gitsync.model.fields import IDENTITY, FieldPath, format_path, parse_path, v
 from gitsync.model.references import OPENING, Live, References, has_expression
 from gitsync.model.resource import Document, Resource
 from gitsync.model.trees import scalars
+from gitsync.render.key_order import SORTED, in_key_order, sorted_keys
 
 STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
 _BRACE = re.compile(rf"{STRING}|[{{}}\"']")
 _MEMBER = r"""(?:\s*\[\s*["']([^"'\\]+)["']\s*\]|\s*\.\s*(\w+)\b(?!\s*\())?"""
 _USE = re.compile(rf"{STRING}|(?<![\w.])(resources|outputs|vars)\b{_MEMBER}{_MEMBER}")
-_PLAIN_PATH = r"""\w+(?:\.\w+|\["[^"\\]*"\]|\['[^'\\]*'\])*?"""
-_WALK = re.compile(rf"{STRING}|(?<![\w.])({_PLAIN_PATH})(?=\.(?:map|filter)\s*\()")
 
 Use = tuple[str, str | None, str | None]  # A variable, its member, and that member's member.
 
@@ -101,6 +100,11 @@ def interpolate(text: str, variables: Mapping[str, Any]) -> Any:
     )
 
 
+def escaped(text: str) -> str:
+    """A text that `interpolate` turns into this one, whatever expressions it seems to hold."""
+    return text.replace(OPENING, f'{OPENING} "{OPENING}"}}')
+
+
 def evaluate(expression: str, variables: Mapping[str, Any]) -> Any:
     """The expression sees the given variables and nothing else."""
     from cel_expr_python import cel
@@ -112,7 +116,7 @@ def evaluate(expression: str, variables: Mapping[str, Any]) -> Any:
         return GitsyncError(f"the expression `{expression}` failed: {plain}", remedy=remedy)
 
     try:
-        compiled = _compiled(_in_key_order(expression, variables), tuple(sorted(variables)))
+        compiled = _compiled(expression, tuple(sorted(variables)))
         result = compiled.eval(data=dict(variables))
     except RuntimeError as error:
         raise failed(str(error)) from None
@@ -122,19 +126,10 @@ def evaluate(expression: str, variables: Mapping[str, Any]) -> Any:
     value = result.plain_value()
     if not _is_json(value):
         raise failed("its result is not JSON data; wrap it in string()")
-    return value
-
-
-def _in_key_order(expression: str, variables: Mapping[str, Any]) -> str:
-    """CEL walks a mapping in another order in every process, which would reorder the result."""
-
-    def as_keys(found: re.Match[str]) -> str:
-        steps = re.findall(r"""\w+|"[^"]*"|'[^']*'""", found[1] or "")
-        walked = value_at(dict(variables), tuple(step.strip("\"'") for step in steps))
-        is_mapping = steps and isinstance(walked, dict)
-        return f"dyn({json.dumps(sorted(walked), ensure_ascii=False)})" if is_mapping else found[0]
-
-    return _WALK.sub(as_keys, expression)
+    # A mapping comes back in any order too.
+    return (
+        json.loads(json.dumps(value, sort_keys=True)) if isinstance(value, dict | list) else value
+    )
 
 
 @lru_cache(maxsize=64)
@@ -142,7 +137,10 @@ def _environment(names: tuple[str, ...]) -> Any:
     from cel_expr_python import cel
     from cel_expr_python.ext import ext_encoders, ext_strings
 
+    keys = cel.Type.List(cel.Type.DYN)
+    overloads = [cel.Overload(SORTED, cel.Type.DYN, [keys], impl=sorted_keys)]
     return cel.NewEnv(
+        functions=[cel.FunctionDecl(SORTED, overloads)],
         variables=dict.fromkeys(names, cel.Type.DYN),
         extensions=[ext_strings.ExtStrings(), ext_encoders.ExtEncoders()],
     )
@@ -150,7 +148,7 @@ def _environment(names: tuple[str, ...]) -> Any:
 
 @lru_cache(maxsize=4096)
 def _compiled(expression: str, names: tuple[str, ...]) -> Any:
-    return _environment(names).compile(expression)
+    return _environment(names).compile(in_key_order(expression))
 
 
 def _is_json(value: Any) -> bool:

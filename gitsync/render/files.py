@@ -7,7 +7,9 @@ import posixpath
 from gitsync.model.errors import GitsyncError
 from gitsync.model.resource import Document, Origin, Resource
 from gitsync.model.snapshot import Snapshot
+from gitsync.model.trees import mapped
 from gitsync.render.envelope import check_count
+from gitsync.render.expressions import escaped
 from gitsync.render.sops import Decryptor
 from gitsync.render.walk import StackFolder
 
@@ -24,8 +26,9 @@ def render_verbatim(folder: StackFolder, decryptor: Decryptor) -> list[Resource]
         name = folder.relative(path)
         content, secret = _opened(folder.snapshot.read(path), path, decryptor)
         usual, private = ("0755", "0700") if entry.executable else ("0644", "0600")
-        spec = {"path": name, "mode": private if secret else usual} | content
+        spec = {"path": name, **_default_mode(private if secret else usual), **content}
         body = {**_FILE, "metadata": {"name": name}, "spec": spec}
+        body = mapped(body, lambda _, leaf: escaped(leaf) if isinstance(leaf, str) else leaf)
         resources.append(Resource(body, Origin(path, generated=True), secret))
     return resources
 
@@ -49,13 +52,23 @@ def inline_from(resource: Resource, snapshot: Snapshot, decryptor: Decryptor) ->
     except GitsyncError as error:
         cause = f"spec.from: {error.where}: {error.cause}"
         raise type(error)(cause, where=origin, remedy=error.remedy) from None
-    inlined = {key: value for key, value in spec.items() if key != "from"} | content
+    inlined = {
+        key: value for key, value in spec.items() if key != "from" and value is not None
+    } | content
     return dataclasses.replace(
         resource,
-        body=body | {"spec": ({"mode": "0600"} if secret else {}) | inlined},
+        body=body
+        | {
+            "spec": (_default_mode("0600") if secret and spec.get("mode") is None else {}) | inlined
+        },
         origin=dataclasses.replace(origin, generated=True),
         secret_paths=(*resource.secret_paths, *secret),
     )
+
+
+def _default_mode(mode: str) -> Document:
+    """Git did not ask for this mode, so it must not open an adopted file wider."""
+    return {"mode": mode, "keep_stricter_mode": True}
 
 
 def _opened(data: bytes, path: str, decryptor: Decryptor) -> tuple[Document, tuple[str, ...]]:

@@ -2,12 +2,13 @@
 
 import base64
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from gitsync.config.schema import Stack
 from gitsync.model import limits
-from gitsync.model.errors import GitsyncError
+from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.fields import format_path
 from gitsync.model.opentofu import API_VERSION, CODE_SUFFIXES, CREDENTIAL
 from gitsync.model.resource import Document, Origin, Resource
@@ -32,10 +33,11 @@ def render_opentofu(snapshot: Snapshot, stack: Stack) -> list[Resource]:
             remedy="Add some. To destroy what the module made, remove the whole folder.",
         )
     blocks = files.blocks_in(root)
-    _add_local_modules(files, root, blocks)
+    folders = _add_local_modules(files, root, blocks)
     var_files = [files.add_named(root, name, "opentofu.var_files") for name in settings.var_files]
     for name in settings.include:
         files.add_named(root, name, "opentofu.include")
+    _add_files_sought(files, stack, folders, var_files)
     _refuse_unusable(files, root, var_files)
     sensitive = [b.label for b in blocks if b.type == "variable" and b.literals.get("sensitive")]
     spec = {
@@ -70,17 +72,17 @@ class _Files:
     """What is gathered of the repository, by path from its root."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+        self.snapshot = snapshot
         self._size = 0
         self.content: dict[str, bytes] = {}
         self.executables: set[str] = set()
 
     def add(self, start: str, exclude: Sequence[str] = ()) -> None:
-        folder = StackFolder(self._snapshot, start, [*exclude, *_LEFT_BY_THE_PROGRAM])
+        folder = StackFolder(self.snapshot, start, [*exclude, *_LEFT_BY_THE_PROGRAM])
         for path, entry in folder.files(hidden_folders=True):
             if path in self.content:
                 continue
-            self.content[path] = self._snapshot.read(path)
+            self.content[path] = self.snapshot.read(path)
             self._size += len(self.content[path])
             if entry.executable:
                 self.executables.add(path)
@@ -91,9 +93,19 @@ class _Files:
                     remedy="Leave out what it does not read with `exclude`.",
                 )
 
+    def add_all_or_none(self, paths: Iterable[str]) -> None:
+        count, size = len(self.content), self._size
+        try:
+            for path in paths:
+                self.add(path)
+        except GitsyncError:
+            self.content, self._size = dict(islice(self.content.items(), count)), size
+            self.executables &= self.content.keys()
+            raise
+
     def add_named(self, folder: str, name: str, where: str) -> str:
         path = beside(folder, name, where)
-        if self._snapshot.find(path) is None:
+        if self.snapshot.find(path) is None:
             remedy = f"Add it, or mend the path, which starts at {folder or 'the root'}."
             raise GitsyncError(f"the repository has no {path}", where=where, remedy=remedy)
         self.add(path)
@@ -126,7 +138,8 @@ def _is_override(path: str) -> bool:
     return f"_{stem}".endswith("_override")
 
 
-def _add_local_modules(files: _Files, root: str, blocks: list["Block"]) -> None:
+def _add_local_modules(files: _Files, root: str, blocks: list["Block"]) -> set[str]:
+    """Returns the folders of all modules, the root's too."""
     seen, ahead = {root}, [(root, blocks)]
     while ahead:
         folder, blocks = ahead.pop()
@@ -137,6 +150,38 @@ def _add_local_modules(files: _Files, root: str, blocks: list["Block"]) -> None:
                 if path not in seen:
                     seen.add(path)
                     ahead.append((path, files.blocks_in(path)))
+    return seen
+
+
+def _add_files_sought(files: _Files, stack: Stack, folders: set[str], var_files: list[str]) -> None:
+    """Adds what the module looks for outside its folder, and would otherwise take for absent."""
+    from gitsync.render.hcl_paths import UNKNOWN, ModuleCode
+    from gitsync.render.outside_files import files_matching
+
+    root = stack.settings.path
+    code = ModuleCode(root)
+    code.add_vars(stack.settings.vars)
+    sources = {path for folder in folders for path in files.code_in(folder)}
+    for path, content in files.content.items():
+        if path in sources:
+            code.add_code(path, content)
+        elif path in var_files or path.endswith((".tfvars", ".tfvars.json")):
+            code.add_var_file(path, content)
+        else:
+            code.add_data(path, content)
+    for read in dict.fromkeys(code.reads()):
+        try:
+            files.add_all_or_none(files_matching(files.snapshot, read, root))
+        except TemporaryError:
+            raise
+        except GitsyncError as error:
+            # Where the path is only known in part, `include` says what is meant.
+            if not (stack.settings.opentofu.include and (read.is_guess or UNKNOWN in read.pattern)):
+                raise GitsyncError(
+                    f"cannot gather what it may read outside its folder: {error.cause}",
+                    where=read.where,
+                    remedy="Write the path as plain text, or name the files in opentofu.include.",
+                ) from None
 
 
 def _refuse_unusable(files: _Files, root: str, var_files: list[str]) -> None:

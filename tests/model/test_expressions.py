@@ -64,3 +64,33 @@ def test_only_what_is_computed_from_a_secret_is_secret():
         {"key": "K", "host": "h"},
         ("spec.key",),
     )
+
+
+@pytest.mark.parametrize(
+    "walked",
+    [
+        "(true ? vars.env : {})",
+        "[vars.env][0]",
+        "vars['e' + 'nv']",
+        "{'d': 1, 'h': 1, 'a': 1, 'g': 1, 'b': 1, 'f': 1, 'c': 1, 'e': 1}",
+    ],
+)
+def test_any_mapping_is_walked_in_the_order_of_its_keys(walked):
+    variables = {"vars": {"env": dict.fromkeys("hgfedcba", 1)}}
+
+    def value(expression):
+        return interpolate(f"${{gitsync: {expression}}}", variables)
+
+    assert value(f"{walked}.map(k, k).join('')") == "abcdefgh"
+    assert value(f"[{walked}].map(m, m . filter (k, k != 'a'))") == [list("bcdefgh")]
+    assert value(f"'b' in {walked}.map(k, k).filter(k, k < 'c') && !{walked}.map(k, false)[0]")
+    assert list(value(walked)) == list("abcdefgh")
+
+
+def test_a_list_is_walked_as_it_is():
+    expression = "[2, 1.5, null, {'a': 1u}, duration('1s'), '.map('].map(x, type(x) == int ? x : 0)"
+    assert interpolate(f"${{gitsync: {expression}}}", {}) == [2, 0, 0, 0, 0, 0]
+    assert interpolate("${gitsync: [2u, 1u].map(x, string(x + 1u) + '.map(')}", {}) == [
+        "3.map(",
+        "2.map(",
+    ]

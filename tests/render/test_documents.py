@@ -123,8 +123,8 @@ async def test_verbatim(repo, render):
     (repo.path / "app/bin/run").chmod(0o755)
     resources = await render(render="verbatim", exclude=["*.md"])
     assert [resource.body["spec"] for resource in resources] == [
-        {"path": ".ssh/logo", "mode": "0644", "content_base64": "/wA="},
-        {"path": "bin/run", "mode": "0755", "content": "#!/bin/sh\r\n"},
+        {"path": ".ssh/logo", "mode": "0644", "content_base64": "/wA=", "keep_stricter_mode": True},
+        {"path": "bin/run", "mode": "0755", "content": "#!/bin/sh\r\n", "keep_stricter_mode": True},
     ]
     assert all(resource.origin.generated for resource in resources)
 

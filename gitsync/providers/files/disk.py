@@ -12,7 +12,7 @@ import os
 import posixpath
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gitsync.model import limits
@@ -20,6 +20,9 @@ from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.providers.files.state import DIRECTORY, FILE, SPECIAL, SYMLINK, State, parents
 
 _MARK = "user.gitsync.store"
+# These vouch for the old content. Capabilities would hand their rights to whoever can commit.
+_NOT_COPIED = (_MARK, "security.capability", "security.ima", "security.evm")
+_ACLS = {"system.posix_acl_access", "system.posix_acl_default"}
 _LARGEST = 4 * limits.MANIFEST_BYTES
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -182,7 +185,8 @@ def _inspect(folder: int, name: str, shown: Path) -> State:
             with os.fdopen(descriptor, "rb", closefd=False) as file:
                 kind, content = FILE, file.read()
         mode = stat.S_IMODE(status.st_mode)
-        return State(kind, content, mode, status.st_uid, status.st_gid, _mark_of(descriptor))
+        owner = status.st_uid, status.st_gid
+        return State(kind, content, mode, *owner, _mark_of(descriptor), _attributes_of(descriptor))
 
 
 def _write_file(folder: int, name: str, state: State) -> os.stat_result:
@@ -231,6 +235,8 @@ def _finish(descriptor: int, state: State) -> os.stat_result:
     _set_mark(descriptor, state.mark)
     if _ids(state) != (-1, -1):
         os.fchown(descriptor, *_ids(state))
+    if state.attributes is not None:
+        _set_attributes(descriptor, state.attributes)
     os.fchmod(descriptor, state.mode)
     os.fsync(descriptor)
     return os.fstat(descriptor)
@@ -238,6 +244,30 @@ def _finish(descriptor: int, state: State) -> os.stat_result:
 
 def _ids(state: State) -> tuple[int, int]:
     return -1 if state.uid is None else state.uid, -1 if state.gid is None else state.gid
+
+
+def _attributes_of(descriptor: int) -> dict[str, bytes]:
+    found = {}
+    if sys.platform == "linux":
+        try:
+            names = os.listxattr(descriptor)
+        except OSError as error:
+            if error.errno != errno.ENOTSUP:
+                raise
+            names = []
+        found = {name: os.getxattr(descriptor, name) for name in names if name not in _NOT_COPIED}
+    return found
+
+
+def _set_attributes(descriptor: int, wanted: Mapping[str, bytes]) -> None:
+    """A failure fails the write: without its ACL, a file's group may get the mask's rights."""
+    present = _attributes_of(descriptor)
+    if sys.platform == "linux":
+        for name in (present.keys() & _ACLS) - wanted.keys():  # Inherited from the folder.
+            os.removexattr(descriptor, name)
+        for name, value in wanted.items():
+            if present.get(name) != value:
+                os.setxattr(descriptor, name, value)
 
 
 def _mark_of(descriptor: int) -> str | None:

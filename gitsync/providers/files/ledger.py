@@ -30,6 +30,8 @@ class Ledger:
     undo: dict[str, Undo] = field(default_factory=dict)
     awaiting_reload: set[str] = field(default_factory=set)
     made_folders: set[str] = field(default_factory=set)  # As parents, undeclared.
+    # Each adopted path's mode, owner and attributes. They outlast its deletion, for a revert.
+    adopted: dict[str, State] = field(default_factory=dict)
 
     @classmethod
     def load(cls, context: Context, root: Path) -> "Ledger":
@@ -41,7 +43,10 @@ class Ledger:
             path: Undo(State.from_json(before) if before else None, written)
             for path, (before, written) in saved["undo"].items()
         }
-        return cls(context, name, undo, set(saved["awaiting_reload"]), set(saved["made_folders"]))
+        adopted = {path: State.from_json(state) for path, state in saved.get("adopted", {}).items()}
+        return cls(
+            context, name, undo, set(saved["awaiting_reload"]), set(saved["made_folders"]), adopted
+        )
 
     def save(self) -> None:
         undo = {
@@ -52,6 +57,7 @@ class Ledger:
             "undo": undo,
             "awaiting_reload": sorted(self.awaiting_reload),
             "made_folders": sorted(self.made_folders),
+            "adopted": {path: state.to_json() for path, state in self.adopted.items()},
         }
         write_sealed(self.context, self.name, saved)
 

@@ -26,6 +26,7 @@ from gitsync.providers.files.state import (
 )
 
 _MOST_LINKS = 40
+_OVERWRITES_PRIVATE = "it would overwrite a private file that has other content than git"
 _UNFINISHED = "its last write, validation or reload did not finish"
 
 
@@ -38,6 +39,7 @@ class Edit:
     back_up: bool = False
     intent: Memo | None = None
     outcome: Memo | None = None
+    adopts: bool = False
 
     @property
     def alters(self) -> bool:
@@ -87,22 +89,26 @@ class Planner:
                 "the path is gitsync's own settings or state, which git may not write",
                 remedy="Use another path, or give the target a `root` that does not hold them.",
             )
-        wanted = self._wanted(item)
+        declared = self._wanted(item)
         on_disk = self._inspect(key)
         self.seen[key] = fingerprint(on_disk)
         live = self._once_undone(key, on_disk)
+        ours = self._is_ours(record, live)
+        adopted = live if live and not ours else self._ledger.adopted.get(key)
+        wanted = _no_wider(declared, adopted) if self._specs[key].keeps_stricter_mode else declared
         secret = any(path.startswith("spec.content") for path in item.resource.secret_paths)
         if secret or wanted.is_private:
             self.private[key] = wanted.content
         was_secret = bool(record and record.memo.get("secret"))
         outcome: Memo = {"contents": [self._digest(wanted)], "secret": secret or wanted.is_private}
-        ours = self._is_ours(record, live)
         unfinished = self._is_unfinished(key, record)
         if ours and wanted.is_met_by(live) and not unfinished:
             if record and (record.memo != outcome or not record.confirmed):
                 self._settled[key] = outcome
             return
         self._check_writable(key, live, wanted, ours)
+        if not wanted.is_met_by(live):
+            _check_owner_stays(inheriting(wanted, live, adopted))
         action = Action.CREATE if live is None else Action.UPDATE if ours else Action.ADOPT
         back_up = live is not None and not ours and live.kind != DIRECTORY
         note = (
@@ -110,8 +116,10 @@ class Planner:
         )
         kept = [self._digest(live)] if ours and live else []
         intent = {"contents": outcome["contents"] + kept, "secret": outcome["secret"] or was_secret}
-        self._edits[key] = Edit(live, wanted, back_up, intent, outcome)
-        hidden = secret or was_secret
+        self._edits[key] = Edit(live, wanted, back_up, intent, outcome, action is Action.ADOPT)
+        found = live if action is Action.ADOPT else None
+        hidden = secret or was_secret or bool(found and not self._is_public(key, found))
+        loses_secret = found and found.is_private and found.content not in (b"", wanted.content)
         self._changes.append(
             Change(
                 key,
@@ -119,12 +127,18 @@ class Planner:
                 action,
                 item.cause,
                 field_changes(live, wanted, secret=hidden, digest=self._context.digest),
+                hold=_OVERWRITES_PRIVATE if loses_secret else None,
                 foreign=self._is_foreign(live),
                 note=note,
                 before=as_document(item.ref, key, live) if live else None,
                 after=item.resource.body,
             )
         )
+
+    def _is_public(self, key: Key, live: State) -> bool:
+        """Whether any user of the machine may read it, and so may those who read plans."""
+        folders = (os.lstat(self._disk.root / folder) for folder in parents(key))
+        return bool(live.mode & 0o004) and all(folder.st_mode & 0o001 for folder in folders)
 
     def _is_reserved(self, key: Key) -> bool:
         path = self._disk.root / key
@@ -149,7 +163,13 @@ class Planner:
         self._edits[key] = Edit(live, None, back_up=edited, intent=record.memo)
         self._changes.append(
             Change(
-                key, record.ref, Action.DELETE, note=note if live else _UNFINISHED, before=before
+                key,
+                record.ref,
+                Action.DELETE,
+                holds_data=edited and not self._context.is_stateless(record.ref.kind),
+                loss="edits that git does not have" if edited else "",
+                note=note if live else _UNFINISHED,
+                before=before,
             )
         )
 
@@ -261,6 +281,35 @@ class Planner:
 
     def _digest(self, state: State) -> str:
         return self._context.digest(state.substance)
+
+
+def inheriting(wanted: State, live: State | None, adopted: State | None) -> State:
+    """What to write: a path keeps the owner and the extended attributes that it has, or had."""
+    former = next((state for state in (live, adopted) if state and state.kind == wanted.kind), None)
+    if former is None or (former is live and former.kind == DIRECTORY):  # That is not made anew.
+        return wanted
+    uid = former.uid if wanted.uid is None else wanted.uid
+    gid = former.gid if wanted.gid is None else wanted.gid
+    if wanted.kind == SYMLINK and not accounts.may_give_to(uid, gid):
+        return wanted  # A link's owner grants nothing.
+    return dataclasses.replace(wanted, uid=uid, gid=gid, attributes=former.attributes)
+
+
+def _no_wider(declared: State, adopted: State | None) -> State:
+    if adopted is None or adopted.kind != declared.kind:
+        return declared
+    # Where git makes a file executable, those who could read it may run it.
+    allowed = adopted.mode | ((adopted.mode & 0o444) >> 2 if declared.kind == FILE else 0)
+    return dataclasses.replace(declared, mode=declared.mode & allowed)
+
+
+def _check_owner_stays(written: State) -> None:
+    if not accounts.may_give_to(written.uid, written.gid):
+        owner = f"{accounts.user_name(written.uid)}:{accounts.group_name(written.gid)}"
+        raise GitsyncError(
+            f"it belongs to {owner}, and only root could keep that when it is written anew",
+            remedy="Run gitsync as root, or give it gitsync's user in spec.owner and spec.group.",
+        )
 
 
 def no_hooks() -> GitsyncError:

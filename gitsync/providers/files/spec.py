@@ -15,9 +15,10 @@ from gitsync.providers.files.state import DIRECTORY, FILE, SYMLINK, State
 GROUP = "files.gitsync"
 API_VERSION = f"{GROUP}/v1"
 
+_STRICTER = "keep_stricter_mode"
 FIELDS = {
-    FILE: ("path", "content", "content_base64", "from", "mode", "owner", "group"),
-    DIRECTORY: ("path", "mode", "owner", "group"),
+    FILE: ("path", "content", "content_base64", "from", "mode", _STRICTER, "owner", "group"),
+    DIRECTORY: ("path", "mode", _STRICTER, "owner", "group"),
     SYMLINK: ("path", "target", "owner", "group"),
 }
 # YAML reads 0644 as 420 and 644 as 644. These numbers make sense in only the first way.
@@ -34,6 +35,7 @@ class Spec:
     state: State  # Without uid and gid: names are looked up on the machine, in a plan.
     owner: str | int | None
     group: str | int | None
+    keeps_stricter_mode: bool  # The mode opens no adopted file wider than it was.
 
 
 def read_spec(resource: Resource) -> Spec:
@@ -64,7 +66,10 @@ def _read(body: Document) -> Spec:
         state = State(kind, _target(spec, path).encode())
     else:
         state = State(kind, _content(spec) if kind == FILE else b"", _mode(spec.get("mode"), kind))
-    return Spec(path, state, _account(spec, "owner"), _account(spec, "group"))
+    keeps_stricter = spec.get(_STRICTER, spec.get("mode") is None)
+    if not isinstance(keeps_stricter, bool):
+        raise GitsyncError(f"spec.{_STRICTER} must be true or false")
+    return Spec(path, state, _account(spec, "owner"), _account(spec, "group"), keeps_stricter)
 
 
 def _refuse_unknown(mapping: Document, known: tuple[str, ...], prefix: str) -> None:

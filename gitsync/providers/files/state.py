@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,8 @@ class State:
     uid: int | None = None  # None: whoever it is.
     gid: int | None = None
     mark: str | None = None  # The id of the store that wrote it.
+    # Extended attributes, such as ACLs and SELinux labels. None: whatever a new file is given.
+    attributes: Mapping[str, bytes] | None = field(default=None, repr=False)
 
     @property
     def is_private(self) -> bool:
@@ -37,11 +40,17 @@ class State:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"content": base64.b64encode(self.content).decode()}
+        attributes = None
+        if self.attributes is not None:
+            attributes = {name: raw.hex() for name, raw in self.attributes.items()}
+        content = base64.b64encode(self.content).decode()
+        return dataclasses.asdict(self) | {"content": content, "attributes": attributes}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "State":
         values: dict[str, Any] = {**data, "content": base64.b64decode(data["content"])}
+        if attributes := data.get("attributes"):
+            values["attributes"] = {name: bytes.fromhex(text) for name, text in attributes.items()}
         return cls(**values)
 
 

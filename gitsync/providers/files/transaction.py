@@ -18,8 +18,8 @@ from gitsync.providers.files.backups import back_up
 from gitsync.providers.files.commands import CommandRunner
 from gitsync.providers.files.disk import Disk
 from gitsync.providers.files.ledger import Ledger, Undo
-from gitsync.providers.files.planner import Edit
-from gitsync.providers.files.state import DIRECTORY, FILE, State, fingerprint, parents
+from gitsync.providers.files.planner import Edit, inheriting
+from gitsync.providers.files.state import DIRECTORY, State, fingerprint, parents
 
 T = TypeVar("T")
 
@@ -94,6 +94,12 @@ class Transaction:
     def _prepare(self, edits: Mapping[Key, Edit], altered: list[Key]) -> None:
         ledger = self._ledger
         before = set(ledger.made_folders), set(ledger.awaiting_reload)
+        adopted = {
+            key: dataclasses.replace(edit.live, content=b"", mark=None)
+            for key, edit in edits.items()
+            if edit.adopts and edit.live
+        }
+        ledger.adopted |= adopted
         for key, edit in edits.items():
             if edit.back_up and edit.live:
                 back_up(self._context, key, edit.live)
@@ -105,7 +111,7 @@ class Transaction:
             for key in altered:
                 wanted = edits[key].wanted
                 ledger.undo[key] = Undo(edits[key].live, wanted.substance.hex() if wanted else "")
-        if ledger.undo or before != (ledger.made_folders, ledger.awaiting_reload):
+        if ledger.undo or adopted or before != (ledger.made_folders, ledger.awaiting_reload):
             ledger.save()
 
     def _make(self, key: Key, edit: Edit) -> None:
@@ -120,7 +126,9 @@ class Transaction:
             self._disk.mark(key, self._context.store_id)
             self._left(key, live)
         else:
-            self._left(key, self._disk.write(key, _keeping_owner(wanted, live)))
+            self._left(
+                key, self._disk.write(key, inheriting(wanted, live, self._ledger.adopted.get(key)))
+            )
 
     def _made_below(self, folder: Key) -> list[str]:
         return [f"{path}/." for path in self._ledger.made_folders if folder in parents(path)]
@@ -168,15 +176,6 @@ class Transaction:
             await self._commands.reload(paths)
             self._ledger.awaiting_reload -= paths
             await _uninterrupted(self._ledger.save)
-
-
-def _keeping_owner(wanted: State, live: State | None) -> State:
-    """A file that names no owner keeps the one it has, though it is written anew."""
-    if live is None or live.kind != FILE:
-        return wanted
-    kept = _as_permitted(live)
-    uid = kept.uid if wanted.uid is None else wanted.uid
-    return dataclasses.replace(wanted, uid=uid, gid=kept.gid if wanted.gid is None else wanted.gid)
 
 
 def _as_permitted(state: State) -> State:

@@ -289,3 +289,14 @@ def test_an_import_block_adopts_and_a_syntax_error_leads_with_its_place(tofu):
     assert tofu.ids() == {"n": "7"}
     tofu.commit({MAIN: data("a", value='"x" "y"')})
     assert f"{MAIN}:1" in tofu.run("plan", code=1)["message"][:50]
+
+
+def test_a_fileset_outside_the_module_follows_its_folder(tofu):
+    code = """resource "terraform_data" "team" {
+      for_each = fileset("${path.module}/../../teams", "*.yaml")
+      input    = file("${path.module}/../../teams/${each.key}")
+    }"""
+    tofu.commit({MAIN: code, "teams/red.yaml": "1"})
+    assert actions(tofu.run("sync")) == {'team["red.yaml"]': "create"}
+    tofu.commit({"teams/blue.yaml": "2"})
+    assert actions(tofu.run("sync")) == {'team["blue.yaml"]': "create"}
