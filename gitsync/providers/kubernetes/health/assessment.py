@@ -9,7 +9,7 @@ from gitsync.model import secrets
 from gitsync.model.provider import Condition, Health
 from gitsync.model.resource import Document
 
-# How long a controller has to write its first status, or to get over a failure that it retries.
+# How long a controller has to answer a write, or to get over a failure that it retries.
 GRACE_SECONDS = 15.0
 
 _LONGEST_REASON = 300
@@ -25,16 +25,17 @@ class Assessment:
     def now(self) -> Condition:
         # A clock that is far off gives no grace period, rather than one without end.
         if self.began is not None and abs(time.time() - self.began) < GRACE_SECONDS:
-            until = self.began + GRACE_SECONDS
-            return Condition(Health.PROGRESSING, self.condition.reason, until=until)
+            reason = self.condition.reason or STALE.condition.reason
+            return Condition(Health.PROGRESSING, reason, until=self.began + GRACE_SECONDS)
         return self.condition
 
     def after_grace(self, timestamp: object) -> "Assessment":
         """With a grace period from a Kubernetes timestamp, if that is one."""
         try:
-            return replace(self, began=datetime.fromisoformat(str(timestamp)).timestamp())
+            began = datetime.fromisoformat(str(timestamp)).timestamp()
         except (ValueError, OverflowError):
             return self
+        return replace(self, began=max(began, self.began or began))
 
 
 def progressing(reason: str) -> Assessment:

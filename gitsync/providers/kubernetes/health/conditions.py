@@ -37,6 +37,10 @@ _ACTIVITIES = {
     *("Creating", "Deleting", "Initializing", "Issuing", "Pending", "Progressing", "Provisioning"),
     *("Reconciling", "RollingOut", "ScalingUp", "Updating", "Upgrading", "Waiting"),
 }
+# The same, also at the end of a longer name.
+_ACTIVITY_WORDS = {"creating", "progressing", "reconciling", "updating", "upgrading"}
+# One of these, once it is True, sums up a task as the summaries do a service.
+_ENDINGS = {"Complete", "Completed", "Succeeded", "Successful"}
 # True early on, or False in normal operation.
 _SAYS_LITTLE = {"active", "created", "enabled"}
 # The lists of a status whose entries have conditions, and where an entry has its name.
@@ -56,15 +60,20 @@ def findings(live: Document, rule: KindRule, *, only_current: bool = False) -> I
             for condition in conditions
             if not matches(str(condition.get("type")), rule.ignores)
         }
-        has_summary = not _SUMMARIES.isdisjoint(by_type)
+        summaries = _summaries_among(by_type)
         # Those that sum up come first, so that theirs is the reason given.
         for name in sorted(by_type, key=lambda name: name not in _ALWAYS_READ):
+            if name in ("Available", "Healthy") and value_at(live, ("spec", "replicas")) == 0:
+                continue  # Nothing is meant to be running.
             condition = by_type[name]
-            found = _judge(condition, rule, place, has_summary=has_summary)
+            is_minor = bool(summaries) and name not in summaries
+            found = _judge(condition, rule, place, is_minor=is_minor)
             # In a condition, 0 stands for a generation that was left out.
             is_dated = bool(observed_generation(condition))
             if found and is_dated and is_stale(live, condition):
-                yield STALE
+                # One about a past step, as Flux's Released, stays behind until that step recurs.
+                if not is_minor or name in _ALWAYS_READ or name in rule.requires:
+                    yield STALE
             elif found and (is_dated or not only_current):
                 yield found
     if not only_current:
@@ -76,9 +85,40 @@ def has_summary(live: Document, rule: KindRule) -> bool:
     return any(name in names and not matches(name, rule.ignores) for name in _SUMMARIES)
 
 
-def _judge(
-    condition: Document, rule: KindRule, place: str, *, has_summary: bool
-) -> Assessment | None:
+def names_a_generation(live: Document) -> bool:
+    lists = (found for _, found in _condition_lists(live))
+    return any(observed_generation(condition) for found in lists for condition in found)
+
+
+def says_paused(live: Document) -> bool:
+    return any(
+        condition.get("status") == "True" and not PAUSE.isdisjoint(words(condition.get("type")))
+        for condition in _conditions_of(live["status"])
+    )
+
+
+def denies_every_fault(live: Document) -> bool:
+    """Whether its only conditions name faults, such as Degraded, and each one is False."""
+    found = _conditions_of(live["status"])
+    return bool(found) and all(
+        _names_a_fault(words(condition.get("type")) or [""]) and condition.get("status") == "False"
+        for condition in found
+    )
+
+
+def nested_findings(holder: Document, place: str) -> Iterator[Assessment]:
+    """For conditions in a place that no convention names."""
+    for condition in _conditions_of(holder):
+        if found := _judge(condition, KindRule(), place, is_minor=False):
+            yield found
+
+
+def _summaries_among(by_type: dict[str, Document]) -> set[str]:
+    ended = {name for name in by_type.keys() & _ENDINGS if by_type[name].get("status") == "True"}
+    return (by_type.keys() & _SUMMARIES) or ended
+
+
+def _judge(condition: Document, rule: KindRule, place: str, *, is_minor: bool) -> Assessment | None:
     """None for a condition that says nothing about health."""
     name, reason = str(condition.get("type")), condition.get("reason")
     status = str(condition.get("status", "True")).capitalize()  # Argo CD leaves it out.
@@ -94,11 +134,11 @@ def _judge(
 
     if name in rule.fails_when_true or _names_a_fault(said):
         return failure() if status == "True" else None
-    if name in _ACTIVITIES:
+    if name in _ACTIVITIES or said[-1] in _ACTIVITY_WORDS:
         if meaning(reason) is Health.DEGRADED:  # Such as ProgressDeadlineExceeded.
             return failure()
         # A Deployment's Progressing stays true once it is done, and operators copy that.
-        is_done = name == "Progressing" and _says_done(words(reason))
+        is_done = said[-1] == "progressing" and _says_done(words(reason))
         return progressing(text) if status == "True" and not is_done else None
     if said[-1] in PAUSE:
         return unreported(text) if status == "True" else None
@@ -107,8 +147,11 @@ def _judge(
             return None
         return progressing(text) if meaning(reason) is Health.PROGRESSING else failure()
     is_named = name in _ALWAYS_READ or name in rule.requires or name in rule.fails_when_false
-    if not is_named and (has_summary or said[-1] not in SUCCESS or said[-1] in _SAYS_LITTLE):
+    if not is_named and (is_minor or said[-1] not in SUCCESS or said[-1] in _SAYS_LITTLE):
         return None
+    if name == "Running" and meaning(reason) is not Health.DEGRADED:
+        # On a task, and in the Operator SDK's Ansible operators, it means "not finished".
+        return WORKING if status == "True" and _says_done(words(reason)) else None
     if status == "True":
         return failure() if words(reason)[-1:] == ["failed"] else WORKING
     return failure() if status == "False" and _has_failed(condition, rule) else progressing(text)

@@ -8,7 +8,6 @@ from gitsync.model.fields import value_at
 from gitsync.model.provider import Health
 from gitsync.model.resource import Document
 from gitsync.providers.kubernetes.health.assessment import (
-    STALE,
     WORKING,
     Assessment,
     degraded,
@@ -17,11 +16,12 @@ from gitsync.providers.kubernetes.health.assessment import (
     unreported,
 )
 from gitsync.providers.kubernetes.health.operators import KindRule, StateValues, matches
-from gitsync.providers.kubernetes.health.vocabulary import meaning, words
+from gitsync.providers.kubernetes.health.vocabulary import PAUSE, SUCCESS, meaning, words
 
 _STATES = ("phase", "state", "status", "health")
 _FLAGS = ("ready", "readyToUse", "available", "healthy", "valid", "applied", "synced")
-_ERRORS = ("failureMessage", "errorMessage", "error", "failureReason", "errorReason")
+_ERRORS = ("err", "error", "failure")
+_ERROR_DETAILS = {"description", "message", "msg", "reason"}
 _MESSAGES = ("message", "reason", "description")
 _READY_COUNTS = ("readyReplicas", "availableReplicas", "updatedReplicas")
 _FRACTION = re.compile(r"(\d{1,9})/(\d{1,9})")
@@ -31,16 +31,20 @@ def by_rule(live: Document, rule: KindRule) -> Iterator[Assessment]:
     """The fields that operators.yaml names for the kind."""
     message = _message(live, rule)
     for path, values in rule.states.items():
-        name = path.removeprefix("status.")
+        name = path.removeprefix("status.").replace(".*", "")
         for value in values_at(live, path):
             found = _state(name, value, values, message)
             yield found or progressing(describe(f"{name} is {value}", message))
+    for path in rule.requires_fields:
+        if not values_at(live, path):
+            yield progressing(f"it has no {path} yet")
     for path, wanted_path in rule.at_least.items():
         if wanted := values_at(live, wanted_path):
             yield _count(path.rpartition(".")[2], sum(values_at(live, path)), sum(wanted))
     for path, wanted_path in rule.same.items():
-        if (seen := values_at(live, path)) and seen != values_at(live, wanted_path):
-            yield STALE
+        seen, wanted = values_at(live, path), values_at(live, wanted_path)
+        if seen and wanted and seen != wanted:
+            yield progressing(f"{path} has not caught up with {wanted_path}")
 
 
 def states(live: Document, rule: KindRule) -> Iterator[Assessment]:
@@ -53,19 +57,43 @@ def states(live: Document, rule: KindRule) -> Iterator[Assessment]:
             yield WORKING if flag else progressing(describe(f"{key} is false", message))
 
 
-def other_states(live: Document, rule: KindRule) -> Iterator[Assessment]:
-    """Fields such as `clusterState`. One may be about a mere part, so they are a last resort."""
-    for key, value in live["status"].items():
-        said = words(key)
-        if len(said) > 1 and said[-1] in _STATES and said[0] != "desired":
-            yield from _states_under(key, value, _message(live, rule))
+def other_states(holder: Document, prefix: str = "") -> Iterator[Assessment]:
+    """Fields such as `clusterState`, `compliant: NonCompliant`, or `readyNodes` beside `nodes`."""
+    message = next(filter(None, map(holder.get, _MESSAGES)), "")
+    for key, value in holder.items():
+        said = words(key) or [""]
+        if is_state(key) or (len(said) == 1 and said[0] in SUCCESS and isinstance(value, str)):
+            if isinstance(value, str) and (
+                found := _state(prefix + key, value, StateValues(), message)
+            ):
+                yield found
+        elif said[0] == "ready" and type(value) is int:
+            noun = key.removeprefix("ready")
+            if type(wanted := holder.get(noun[:1].lower() + noun[1:])) is int:
+                yield _count(prefix + key, value, wanted)
+
+
+def is_state(key: str) -> bool:
+    said = words(key)
+    return bool(said) and said[-1] in _STATES and said[0] != "desired"
+
+
+def maps_within(holder: object, depth: int, prefix: str = "") -> Iterator[tuple[str, Document]]:
+    """A map and the maps inside it, through lists too, each with its path as a prefix."""
+    for item in holder if isinstance(holder, list) else [holder]:
+        if isinstance(item, dict):
+            yield prefix, item
+            for key, value in item.items() if depth else ():
+                if key != "conditions":
+                    yield from maps_within(value, depth - 1, f"{prefix}{key}.")
 
 
 def errors(live: Document) -> Iterator[Assessment]:
-    for key in _ERRORS:
-        error = live["status"].get(key)
+    """Fields such as `error` and `failureMessage`. A `lastError` may be long past."""
+    for key, error in sorted(live["status"].items()):
+        first, *rest = words(key) or [""]
         text = error.get("message") if isinstance(error, dict) else error
-        if text and isinstance(text, str):
+        if first in _ERRORS and _ERROR_DETAILS.issuperset(rest) and text and isinstance(text, str):
             yield degraded(describe(key, text))
 
 
@@ -113,7 +141,7 @@ def _state(name: str, value: object, values: StateValues, message: object) -> As
     if fraction := _FRACTION.fullmatch(text):
         return _count(name, int(fraction[1]), int(fraction[2]))
     listed = (Health(health) for health, globs in values if matches(text, globs))
-    health = next(listed, None) or meaning(text)
+    health = next(listed, None) or (Health.UNKNOWN if text.lower() in PAUSE else meaning(text))
     if health is None or health is Health.HEALTHY:
         return WORKING if health else None
     make = {Health.DEGRADED: degraded, Health.UNKNOWN: unreported}.get(health, progressing)

@@ -27,6 +27,7 @@ class KindRule(_Data):
     silent: bool = False
     silent_when: dict[str, str] = {}
     requires: list[str] = []
+    requires_fields: list[str] = []
     ignores: list[str] = []
     fails_when_false: list[str] = []
     fails_when_true: list[str] = []

@@ -9,6 +9,7 @@
 #   silent            It is never given a status, or only a bad one. Without one it is healthy.
 #   silent_when       The same, where a field has the given value.
 #   requires          Conditions that must be there, and True.
+#   requires_fields   Fields that must be there.
 #   ignores           Globs of conditions that are not read.
 #   fails_when_false  Conditions for which False means "failed" rather than "not yet".
 #   fails_when_true   Conditions that name a fault, though their name does not show it.
@@ -17,7 +18,7 @@
 #                     of its `degraded`, `progressing`, `unknown` and `healthy` values. Any other
 #                     value goes by its words, or is progressing.
 #   at_least          A count, and the count that it must reach.
-#   same              A field of the status, and the field of the spec that it must have caught up with.
+#   same              A field, if it is there, and the field that it must have caught up with.
 #   message           The field that explains a state, if it is not `message`, `reason` or `description`.
 #
 # In a field's path, `*` stands for each item of a list or a map.
@@ -29,7 +30,7 @@
     argoproj.io:
       Application:
         states:
-          status.health.status: {progressing: [Missing], unknown: [Suspended]}
+          status.health.status: {progressing: [Missing]}
           status.sync.status: {unknown: [OutOfSync]}
           status.operationState.phase: {progressing: [Running]}
         same:
@@ -39,8 +40,16 @@
         requires: [ResourcesUpToDate]
         fails_when_true: [ErrorOccurred]
       Rollout:
-        states: {status.phase: {}}
-        ignores: [Available, Completed, Healthy, Paused, ReplicaFailure]
+        states:  # A canary that pauses between its steps has not finished.
+          status.phase: {progressing: [Paused]}
+          status.pauseConditions.*.reason: {progressing: ["*"]}
+        ignores: [Completed, Healthy, Paused, ReplicaFailure]
+        # What the phase sums up, for versions before 1.0, which have none.
+        at_least: {status.updatedReplicas: spec.replicas, status.availableReplicas: spec.replicas}
+        same:
+          status.stableRS: status.currentPodHash
+          status.canary.stableRS: status.currentPodHash
+          status.blueGreen.activeSelector: status.currentPodHash
       AnalysisRun Experiment Workflow:
         states: {status.phase: {degraded: [Inconclusive], progressing: [Running]}}
         ignores: ["*"]
@@ -75,9 +84,12 @@
   groups:
     operators.coreos.com:
       Subscription:
-        states: {status.state: {healthy: [AtLatestKnown], progressing: [UpgradeAvailable]}}
-        ignores: [CatalogSourcesUnhealthy]
-        fails_when_true: [InstallPlanMissing]
+        # An upgrade that awaits approval leaves the installed version running.
+        requires_fields: [status.installedCSV]
+        states:
+          status.state: {healthy: [AtLatestKnown, UpgradeAvailable, UpgradePending]}
+          status.conditions.*.reason: {progressing: [Installing], healthy: ["*"]}
+        ignores: [CatalogSourcesUnhealthy]  # It is about every catalog, used or not.
       ClusterServiceVersion:
         states: {status.phase: {progressing: [InstallReady]}}
         ignores: ["*"]  # A history of its phases.
@@ -138,8 +150,8 @@
 - name: Gloo Edge
   groups:
     gateway.solo.io gloo.solo.io enterprise.gloo.solo.io:
-      ? AuthConfig Gateway MatchableHttpGateway Proxy RouteOption RouteTable Upstream UpstreamGroup
-        VirtualHostOption VirtualService
+      ? AuthConfig Gateway MatchableHttpGateway Proxy RouteOption RouteTable Settings Upstream
+        UpstreamGroup VirtualHostOption VirtualService
       : states:
           # Older versions write the number of the state, and one status for all namespaces.
           status.statuses.*.state: &gloo {degraded: [Warning, "2", "3"], healthy: ["1"]}
@@ -246,7 +258,8 @@
     cluster.x-k8s.io:
       Cluster: {states: {status.phase: {}}, message: status.failureMessage}
       Machine MachinePool:
-        states: {status.phase: {progressing: [Provisioned]}}
+        # Scaling, unlike ScalingUp and ScalingDown, is the work of an external autoscaler.
+        states: {status.phase: {progressing: [Provisioned], healthy: [Scaling]}}
         message: status.failureMessage
       MachineDeployment:
         states: {status.phase: {}}
@@ -273,7 +286,7 @@
   groups:
     kubevirt.io:
       VirtualMachine:
-        states: {status.printableStatus: {unknown: [Stopped, Paused]}}
+        states: {status.printableStatus: {}}
         ignores: [Ready]  # False for one that is meant to be off.
     cdi.kubevirt.io:
       DataVolume:
@@ -366,7 +379,14 @@
 - name: MariaDB, MySQL and TiDB
   groups:
     k8s.mariadb.com:
-      Backup PhysicalBackup: {ignores: [Complete], states: {status.conditions.*.reason: {healthy: [CronJobScheduled]}}}
+      Backup SqlJob:
+        # On a schedule it is not Complete until its first run, nor during any other.
+        states:
+          status.conditions.*.reason:
+            progressing: [JobRunning]
+            unknown: [CronJobScheduled, CronJobRunning, CronJobFailed]
+            healthy: [CronJob*]
+        ignores: [Complete]
       "*": {}
     mysql.oracle.com:
       InnoDBCluster:
@@ -404,6 +424,7 @@
       Elasticsearch:
         # A cluster of one node is yellow for good, as it has nowhere to put replicas.
         states: {status.health: {progressing: [red], unknown: [yellow]}, status.phase: {}}
+        at_least: {status.availableNodes: spec.nodeSets.*.count}
         ignores: ["*"]
       Agent ApmServer Beat ElasticMapsServer EnterpriseSearch Kibana Logstash:
         states: {status.health: {progressing: [red]}}  # Red until the first Pod is ready.
@@ -435,7 +456,12 @@
       Connect ControlCenter Kafka KafkaRestProxy KRaftController KsqlDB SchemaRegistry Zookeeper:
         states: {status.phase: {}}
         ignores: ["*"]
-      ClusterLink ConfluentRolebinding Connector KafkaTopic Schema: {}
+      Connector:
+        states:
+          status.state: {}
+          status.connectorState: {}
+          status.failedTasksCount: {degraded: ["[1-9]*"], healthy: ["0"]}
+      ClusterLink ConfluentRolebinding KafkaTopic Schema: {}
 
 # Storage
 
@@ -500,6 +526,7 @@
   groups:
     operator.victoriametrics.com:
       VLCluster VLSingle VMAgent VMAlert VMAlertmanager VMAuth VMCluster VMSingle:
+        # Older versions have the last two.
         states: {status.updateStatus: {}, status.clusterStatus: {}, status.status: {}}
         ignores: ["*"]
       "*": {silent: true}
