@@ -78,47 +78,6 @@ def test_a_moved_object_keeps_its_uid_and_can_be_deleted_later(kube, repo, clust
     assert cluster.get(f"{kube.maps}/m") is None
 
 
-def test_a_hook_and_a_deployment_decide_when_it_is_healthy(kube, repo, cluster, namespace):
-    job = json.loads(
-        manifest("Job", "x", "batch/v1", spec={"template": pod_template(restartPolicy="Never")})
-    )
-    job["metadata"] = {
-        "generateName": "migrate-",
-        "annotations": {"argocd.argoproj.io/hook": "PreSync"},
-    }
-    spec = {"selector": {"matchLabels": {"app": "x"}}, "template": pod_template()}
-    repo.commit(
-        {
-            "apps/a/job.yaml": json.dumps(job),
-            "apps/a/d.yaml": manifest("Deployment", "d", "apps/v1", spec=spec),
-        }
-    )
-    assert kube.run("sync", "--no-wait", "--json", code=3).stacks["apps/a"]["state"] == "syncing"
-    kube.start()
-    jobs, deployment = (
-        f"/apis/batch/v1/namespaces/{namespace}/jobs",
-        f"/apis/apps/v1/namespaces/{namespace}/deployments/d",
-    )
-    [running] = cluster.get(jobs)["items"]
-    assert cluster.get(deployment) is None
-    moment = "2024-01-02T03:04:05Z"
-    conditions = [{"type": kind, "status": "True"} for kind in ("SuccessCriteriaMet", "Complete")]
-    done = {"conditions": conditions, "startTime": moment, "completionTime": moment, "succeeded": 1}
-    cluster.api("PATCH", f"{jobs}/{running['metadata']['name']}/status", {"status": done})
-    kube.wait_for("apps/a", state="synced", health="progressing")
-    counts = dict.fromkeys(
-        ("observedGeneration", "replicas", "updatedReplicas", "readyReplicas", "availableReplicas"),
-        1,
-    )
-    conditions = [
-        {"type": "Available", "status": "True"},
-        {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
-    ]
-    cluster.api("PATCH", f"{deployment}/status", {"status": counts | {"conditions": conditions}})
-    kube.wait_for("apps/a", state="synced", health="healthy")
-    assert len(cluster.get(jobs)["items"]) == 1
-
-
 def test_a_namespace_is_not_deleted_from_under_another_stack(kube, repo, cluster, namespace):
     need("kustomize")
     space = f"{namespace}-own"

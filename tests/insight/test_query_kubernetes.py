@@ -5,11 +5,15 @@ import json
 import pytest
 
 from gitsync.model.secrets import MASK
-from tests.support.processes import eventually
 
 
 def manifest(kind, name, **body):
     return json.dumps({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **body})
+
+
+@pytest.fixture(scope="module")
+def cluster(moving_cluster):
+    return moving_cluster
 
 
 @pytest.fixture
@@ -58,13 +62,13 @@ async def test_live_fields_cost_one_list_and_secrets_stay_masked(kube, cluster, 
 
 async def test_pods_that_no_stack_has_are_followed(kube, cluster, namespace):
     def start(name):
-        spec = {"containers": [{"name": "app", "image": "example.com/app:1"}]}
+        spec = {"containers": [{"name": "app", "image": f"slow:{name}"}]}
         status, _ = cluster.api(
             "POST", f"{kube.inside}/pods", {"metadata": {"name": name}, "spec": spec}
         )
         return status == 201
 
-    await eventually(lambda: start("first"), "the namespace has its service account")
+    assert start("first")
     asked = {"expression": f'ns == "{namespace}" && health != "healthy"', "kind": "Pod"}
     async with kube.stream("/query/stream", target="cluster", **asked) as next_of:
 
@@ -74,9 +78,13 @@ async def test_pods_that_no_stack_has_are_followed(kube, cluster, namespace):
 
         assert await movement() == ("added", "first", "progressing")
         assert start("second")
-        assert await movement() == ("added", "second", "progressing")
-        cluster.api("PATCH", f"{kube.inside}/pods/first/status", {"status": {"phase": "Failed"}})
-        assert await movement() == ("changed", "first", "degraded")
+        while (last := await movement())[0] == "changed":  # The first is being scheduled.
+            pass
+        assert last == ("added", "second", "progressing")
+        cluster.node.fail(namespace, "slow:first")
+        while (last := await movement())[2] == "progressing":
+            assert last[0] == "changed"
+        assert last == ("changed", "first", "degraded")
         cluster.api("DELETE", f"{kube.inside}/pods/second?gracePeriodSeconds=0")
         while (last := await movement())[0] == "changed":
             pass

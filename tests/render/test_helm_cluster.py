@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from tests.support.charts import chart
-from tests.support.processes import need, until
+from tests.support.processes import need
 
 RANDOM = """
 {{- $old := lookup "v1" "Secret" .Release.Namespace "kept" }}
@@ -218,15 +218,18 @@ metadata: {name: probe, annotations: {helm.sh/hook: test}}
 spec:
   automountServiceAccountToken: false
   restartPolicy: Never
-  containers: [{name: probe, image: example.com/probe}]
+  containers: [{name: probe, image: "slow:{{ .Values.probe | default 1 }}"}]
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: main}, data: {host: "{{ .Values.host }}"}}
 """
 
 
 def test_weights_tests_kept_objects_and_values_from_the_cluster(
-    shop, repo, data, cluster, namespace
+    shop, repo, moving_cluster, moving_namespace
 ):
+    cluster, namespace = moving_cluster, moving_namespace
+    shop.settings["targets"]["cluster"]["kubeconfig"] = str(cluster.kubeconfig())
+    shop.settings["stacks"]["shop"]["namespace"] = namespace
     kept = "{apiVersion: v1, kind: ConfigMap, metadata: {name: kept, annotations: {%s: keep}}}"
     templates = {"a.yaml": WEIGHED, "b.yaml": kept % "helm.sh/resource-policy"}
     repo.commit(chart(folder="shop", templates=templates))
@@ -236,17 +239,15 @@ def test_weights_tests_kept_objects_and_values_from_the_cluster(
     source = {"kind": "ConfigMap", "name": "values"}
     shop.settings["stacks"]["shop"]["helm"] = {"tests": True, "values_from": [source]}
     shop.configure()
-    until(lambda: cluster.get(f"{here}/serviceaccounts/default"), "the default account")
     done = changes(shop.run("sync", "--no-wait", "--json", code=3))
     assert [name for action, name in done if action == "run"] == ["b-early", "a-late", "probe"]
-    assert data("configmaps", "main") == {"host": "from-the-cluster"}
-    cluster.api("PATCH", f"{here}/pods/probe/status", {"status": {"phase": "Failed"}})
+    assert cluster.get(f"{here}/configmaps/main")["data"] == {"host": "from-the-cluster"}
+    cluster.node.fail(namespace, "slow:1")
     shop.start()
     assert "a hook failed: Pod" in shop.wait_for("shop", state="failed")["message"]
-    revision = repo.commit({"shop/templates/b.yaml": None})
+    revision = repo.commit({"shop/templates/b.yaml": None, "shop/values.yaml": "probe: 2"})
     shop.wait_for("shop", applied_revision=revision, state="syncing", health="progressing")
-    until(lambda: "Pending" in str(cluster.get(f"{here}/pods/probe")), "a new test")
-    cluster.api("PATCH", f"{here}/pods/probe/status", {"status": {"phase": "Succeeded"}})
+    cluster.node.finish_starting(namespace, "slow:2")
     shop.wait_for("shop", state="synced", health="healthy")
     assert cluster.get(f"{here}/configmaps/kept")
 

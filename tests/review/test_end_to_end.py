@@ -5,26 +5,19 @@ import json
 from tests.review.team import config_map, deployment
 
 
-def become_ready(cluster, path):
-    """No node runs Pods here."""
-    live = cluster.get(path)
-    count = live["spec"]["replicas"]
-    counts = ("replicas", "updatedReplicas", "readyReplicas", "availableReplicas")
-    status = {"observedGeneration": live["metadata"]["generation"], **dict.fromkeys(counts, count)}
-    status["conditions"] = [
-        {"type": "Available", "status": "True"},
-        {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
-    ]
-    assert cluster.api("PATCH", f"{path}/status", {"status": status}, manager="kubelet")[0] == 200
-
-
-def test_from_a_pull_request_to_a_green_commit_to_drift_coming_back(team, cluster, namespace):
+def test_from_a_pull_request_to_a_green_commit_to_drift_coming_back(
+    team, moving_cluster, moving_namespace
+):
+    cluster, namespace = moving_cluster, moving_namespace
     api = f"/apis/apps/v1/namespaces/{namespace}/deployments/api"
     team.use_cluster(cluster, namespace)
-    files = {"apps/web/api.yaml": deployment("api"), "apps/jobs/c.yaml": config_map("c", a="1")}
+    files = {
+        "apps/web/api.yaml": deployment("api", image="shop/slow:1.4.0"),
+        "apps/jobs/c.yaml": config_map("c", a="1"),
+    }
     first = team.start(files, drift="propose")
     team.status(first, "gitsync/sync", "pending", "waiting for it to be healthy")
-    become_ready(cluster, api)
+    cluster.node.finish_starting(namespace, "shop/slow:1.4.0")
     team.status(first, "gitsync/sync", "success")
     team.repo.protect(required=["gitsync/plan"])
 
@@ -32,11 +25,11 @@ def test_from_a_pull_request_to_a_green_commit_to_drift_coming_back(team, cluste
     team.status(head, "gitsync/plan", "failure", "apps/web/api.yaml:")
     assert not team.repo.try_merge(number).is_success
 
-    wanted = deployment("api", image="shop/api:1.5.0")
+    wanted = deployment("api", image="shop/slow:1.5.0")
     head = team.repo.commit({"apps/web/api.yaml": wanted}, branch)
     team.status(head, "gitsync/plan", "success", "1 to update")
     comment = team.comment(number, "1 to update")
-    assert '+   spec.template.spec.containers[name=app].image: "shop/api:1.5.0"' in comment
+    assert '+   spec.template.spec.containers[name=app].image: "shop/slow:1.5.0"' in comment
     assert "apps/jobs" not in comment
     assert "1.4.0" in json.dumps(cluster.get(api)["spec"])
     assert team.project.run("plan", "--ref", branch, "--markdown").out.strip() == comment.strip()
@@ -44,13 +37,12 @@ def test_from_a_pull_request_to_a_green_commit_to_drift_coming_back(team, cluste
     merged = team.repo.merge(number, "squash")
     team.status(merged, "gitsync/sync/apps/web", "pending", "waiting for it to be healthy")
     assert all(one["status"] == "pending" for one in team.history(merged, "gitsync/sync"))
-    become_ready(cluster, api)
+    cluster.node.finish_starting(namespace, "shop/slow:1.5.0")
     team.status(merged, "gitsync/sync", "success")
     team.status(merged, "gitsync/sync/apps/web", "success")
     assert not team.history(merged, "gitsync/sync/apps/jobs")
 
     cluster.api("PATCH", api, {"spec": {"replicas": 5}})
-    become_ready(cluster, api)
     proposal = team.proposal("spec.replicas: 5")
     kept = wanted.replace("replicas: 2", "replicas: 5")
     assert team.read("apps/web/api.yaml", proposal["head"]["sha"]) == kept
@@ -62,6 +54,27 @@ def test_from_a_pull_request_to_a_green_commit_to_drift_coming_back(team, cluste
     team.status(merged, "gitsync/sync", "success")
     assert cluster.get(api)["spec"]["replicas"] == 5
     assert not team.repo.api("GET", "/pulls?state=open")
+
+
+def test_a_green_status_says_what_nothing_reports_on(team, cluster, namespace):
+    team.use_cluster(cluster, namespace)
+    backend = {"service": {"name": "api", "port": {"number": 80}}}
+    ingress = {
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "Ingress",
+        "metadata": {"name": "shop"},
+        "spec": {"defaultBackend": backend},
+    }
+    files = {"apps/web/i.yaml": json.dumps(ingress), "apps/jobs/c.yaml": config_map("c", a="1")}
+    commit = team.start(files)
+    unknown = f"applied; health unknown: Ingress/{namespace}/shop: no controller has given it"
+    for context in ("gitsync/sync", "gitsync/sync/apps/web"):
+        team.status(commit, context, "success", unknown)
+    team.status(commit, "gitsync/sync/apps/jobs", "success", "applied and healthy")
+    address = {"status": {"loadBalancer": {"ingress": [{"hostname": "shop.example.com"}]}}}
+    path = f"/apis/networking.k8s.io/v1/namespaces/{namespace}/ingresses/shop/status"
+    cluster.api("PATCH", path, address, manager="ingress-controller")
+    team.status(commit, "gitsync/sync", "success", "applied and healthy")
 
 
 def test_a_proposal_follows_the_drift_and_closing_it_reverts(team, cluster, namespace):

@@ -12,6 +12,8 @@ READY = {"replicas": 1, "readyReplicas": 1, "updatedReplicas": 1, "availableRepl
 SCHEDULED = dict.fromkeys(
     ("desiredNumberScheduled", "currentNumberScheduled", "numberAvailable", "numberReady"), 2
 )
+SCALER, BUDGET = "HorizontalPodAutoscaler.autoscaling", "PodDisruptionBudget.policy"
+MONDAY, TUESDAY = "2026-01-05T03:00:00Z", "2026-01-06T03:00:00Z"
 CRASHING = [{"name": "app", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]
 
 
@@ -38,6 +40,19 @@ CRASHING = [{"name": "app", "state": {"waiting": {"reason": "CrashLoopBackOff"}}
         ("PersistentVolumeClaim", {"phase": "Pending"}, "progressing"),
         ("PersistentVolumeClaim", {"phase": "Bound"}, "healthy"),
         (CRD, having("NamesAccepted", "False"), "degraded"),
+        ("PersistentVolume", {"phase": "Failed"}, "degraded"),
+        ("PersistentVolume", {"phase": "Available"}, "healthy"),
+        ("CronJob.batch", {}, "healthy"),
+        ("CronJob.batch", {"lastScheduleTime": MONDAY, "active": [{"name": "run"}]}, "healthy"),
+        ("CronJob.batch", {"lastScheduleTime": MONDAY, "lastSuccessfulTime": TUESDAY}, "healthy"),
+        ("CronJob.batch", {"lastScheduleTime": TUESDAY, "lastSuccessfulTime": MONDAY}, "unknown"),
+        (SCALER, having("ScalingActive", "False", reason="ScalingDisabled"), "healthy"),
+        (SCALER, having("ScalingActive", "False", reason="FailedGetResourceMetric"), "unknown"),
+        (SCALER, having("ScalingActive", "False", reason="AmbiguousSelector"), "degraded"),
+        (SCALER, having("AbleToScale", "False", reason="FailedGetScale"), "progressing"),
+        (BUDGET, having("DisruptionAllowed", "False", reason="InsufficientPods"), "healthy"),
+        (BUDGET, having("DisruptionAllowed", "False", reason="SyncFailed"), "degraded"),
+        (BUDGET, {"currentHealthy": 0, "desiredHealthy": 1}, "unknown"),
         ("Widget.example.com", None, "healthy"),
         ("Widget.example.com", having("Ready", "False"), "progressing"),
         ("Widget.example.com", having("Ready", observedGeneration=1), "progressing"),
@@ -56,3 +71,28 @@ def test_a_hook_pod_must_finish(phase, health):
     metadata = {"annotations": {"gitsync/run": "a"}}
     live = {"metadata": metadata, "status": {"phase": phase} | having("Ready")}
     assert assess("Pod", live).health == health
+
+
+@pytest.mark.parametrize(
+    ("finalizers", "addresses", "health"),
+    [
+        ([], [], "unknown"),
+        (["service.kubernetes.io/load-balancer-cleanup"], [], "progressing"),
+        ([], [{"ip": "192.0.2.1"}], "healthy"),
+    ],
+)
+def test_a_load_balancer_is_awaited_only_if_something_is_making_it(finalizers, addresses, health):
+    live = {
+        "metadata": {"finalizers": finalizers},
+        "spec": {"type": "LoadBalancer"},
+        "status": {"loadBalancer": {"ingress": addresses}},
+    }
+    found = assess("Service", live)
+    assert (found.health, found.is_ready) == (health, not finalizers)
+
+
+@pytest.mark.parametrize(("ready", "health"), [(0, "progressing"), (1, "healthy")])
+def test_a_stateful_set_that_is_updated_by_hand_must_still_be_ready(ready, health):
+    status = {"replicas": 1, "readyReplicas": ready, "updateRevision": "next"}
+    live = {"metadata": {}, "spec": {"updateStrategy": {"type": "OnDelete"}}, "status": status}
+    assert assess("StatefulSet.apps", live).health == health

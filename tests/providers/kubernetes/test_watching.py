@@ -19,14 +19,10 @@ from tests.providers.kubernetes.harness import (
 from tests.support.kubernetes import Cluster
 from tests.support.processes import eventually
 
-ROLLED_OUT = {
-    "observedGeneration": 1,
-    **dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 1),
-    "conditions": [
-        {"type": "Available", "status": "True"},
-        {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
-    ],
-}
+
+@pytest.fixture(scope="module")
+def cluster(moving_cluster):
+    return moving_cluster
 
 
 async def becomes(stack, health):
@@ -55,13 +51,9 @@ async def test_a_change_or_deletion_by_others_is_reported(stack, heard, cluster,
 async def test_own_writes_status_and_controllers_are_not_drift(stack, heard, cluster, api_path):
     for image in ("app:1", "app:2", "app:3"):
         await stack.sync(deployment(image))
-    revision = {"metadata": {"annotations": {"deployment.kubernetes.io/revision": "3", "a": "b"}}}
-    cluster.api("PATCH", api_path, revision, manager="controller")
+    cluster.api("PATCH", api_path, {"metadata": {"annotations": {"a": "b"}}}, manager="controller")
     cluster.api("PATCH", f"{api_path}/scale", {"spec": {"replicas": 0}}, manager="autoscaler")
     cluster.api("PATCH", f"{api_path}/scale", {"spec": {"replicas": 1}}, manager="autoscaler")
-    generation = cluster.get(api_path)["metadata"]["generation"]
-    status = {"status": ROLLED_OUT | {"observedGeneration": generation}}
-    cluster.api("PATCH", f"{api_path}/status", status)
     await becomes(stack, Health.HEALTHY)
     assert (heard.drift, set(heard.health)) == ([], {"web"})
 
@@ -79,9 +71,8 @@ async def test_health_is_never_older_than_our_write(stack, provider, cluster, ap
     if watched:
         provider.watch(Heard())
     await stack.sync(deployment())
-    cluster.api("PATCH", f"{api_path}/status", {"status": ROLLED_OUT})
     await becomes(stack, Health.HEALTHY)
-    await stack.sync(deployment("app:2"))
+    await stack.sync(deployment("slow:2"))
     assert (await stack.health()).health is Health.PROGRESSING
     assert provider.watches_health("web") is watched
     cluster.api("DELETE", api_path)
@@ -90,16 +81,14 @@ async def test_health_is_never_older_than_our_write(stack, provider, cluster, ap
 
 async def test_a_hook_that_succeeded_may_be_cleaned_up(stack, heard, cluster, namespace):
     path = f"/apis/batch/v1/namespaces/{namespace}/jobs/migrate"
-    await stack.sync(job(), token="a")
+    await stack.sync(job("slow:1"), token="a")
     assert (await stack.health()).health is Health.PROGRESSING
-    conditions = [{"type": name, "status": "True"} for name in ("SuccessCriteriaMet", "Complete")]
-    times = dict.fromkeys(("startTime", "completionTime"), "2026-01-01T00:00:00Z")
-    status = {"status": {"succeeded": 1, "conditions": conditions, **times}}
-    assert cluster.api("PATCH", f"{path}/status", status)[0] == 200
+    cluster.node.finish_starting(namespace, "slow:1")
+    await eventually(lambda: "completionTime" in cluster.get(path)["status"], "the Job is complete")
     cluster.api("DELETE", path, {"propagationPolicy": "Background"})
     await eventually(lambda: len(heard.health) >= 2, "both events")
     assert ((await stack.health()).health, heard.drift) == (Health.HEALTHY, [])
-    await stack.sync(job(), token="b")
+    await stack.sync(job("slow:2"), token="b")
     assert (await stack.health()).health is Health.PROGRESSING
 
 

@@ -1,0 +1,83 @@
+"""The installed command, on a cluster with real admission webhooks."""
+
+import json
+
+import pytest
+
+from tests.providers.kubernetes.harness import Requests, config_map, deployment, secret
+
+
+@pytest.fixture
+def kube(project, cluster, namespace):
+    project.settings["stacks"]["apps"] |= {"target": "cluster", "namespace": namespace}
+    target = {"type": "kubernetes", "kubeconfig": str(cluster.kubeconfig())}
+    project.configure(targets={"cluster": target})
+    project.inside = f"/api/v1/namespaces/{namespace}"
+    return project
+
+
+def files(*bodies, stack="a"):
+    return {f"apps/{stack}/{body['kind']}.json": json.dumps(body) for body in bodies}
+
+
+def test_a_refusal_is_known_in_the_plan_and_nothing_is_written(kube, repo, cluster, webhooks):
+    def check(body):
+        image = body["spec"]["template"]["spec"]["containers"][0]["image"]
+        return "images must be pinned" if image.endswith(":latest") else None
+
+    webhooks.validate("deployments", check)
+    repo.commit(files(config_map(a="1"), deployment("app:1")))
+    kube.run("sync", "--no-wait")
+    repo.commit(files(config_map(a="2"), deployment("app:latest")))
+    for command in ("plan", "sync"):
+        message = kube.run(command, "--json", code=1).stacks["apps/a"]["message"]
+        assert "apps/a/Deployment.json" in message and "images must be pinned" in message
+    assert cluster.get(f"{kube.inside}/configmaps/settings")["data"] == {"a": "1"}
+
+
+def test_a_refusal_that_quotes_a_secret_does_not_show_it(kube, repo, webhooks):
+    webhooks.validate("secrets", lambda body: f"too weak: {body['data']}")
+    repo.commit(files(secret(password="correct horse")))
+    result = kube.run("sync", code=1)
+    assert "too weak" in result.out and "Y29ycmVjdCBob3JzZQ" not in result.out + result.err
+
+
+def test_what_a_webhook_adds_or_rewrites_is_not_drift(kube, repo, cluster, namespace, webhooks):
+    def changes(body):
+        containers = body["spec"]["template"]["spec"]["containers"]
+        path = "/spec/template/spec/containers"
+        image = "mirror.example.com/" + containers[0]["image"].rpartition("/")[2]
+        proxy = {"op": "add", "path": f"{path}/-", "value": {"name": "proxy", "image": "proxy:1"}}
+        return [
+            {"op": "replace", "path": f"{path}/0/image", "value": image},
+            {"op": "add", "path": "/spec/minReadySeconds", "value": 7},
+            *([proxy] if len(containers) == 1 else []),
+        ]
+
+    def images():
+        live = cluster.get(f"/apis/apps/v1/namespaces/{namespace}/deployments/api")
+        return [container["image"] for container in live["spec"]["template"]["spec"]["containers"]]
+
+    webhooks.mutate("deployments", changes)
+    for version in (1, 2):
+        repo.commit(files(deployment(f"app:{version}")))
+        kube.run("sync", "--no-wait")
+        assert images() == [f"mirror.example.com/app:{version}", "proxy:1"]
+        requests = Requests(cluster)
+        kube.run("plan", "--exit-code")
+        assert kube.run("sync", "--no-wait", "--json").stacks["apps/a"]["changes"] == []
+        assert "patch" not in requests()
+
+
+def test_a_webhook_that_is_down_fails_only_what_it_covers_until_it_is_back(
+    kube, repo, cluster, webhooks
+):
+    webhooks.validate("secrets", lambda _body: None)
+    webhooks.stop()
+    repo.commit(files(secret(a="1"), config_map("first")) | files(config_map("other"), stack="b"))
+    kube.start()
+    assert "failed calling webhook" in kube.wait_for("apps/a", state="failed")["message"]
+    kube.wait_for("apps/b", state="synced", health="healthy")
+    assert cluster.get(f"{kube.inside}/configmaps/first") is None
+    webhooks.start()
+    kube.wait_for("apps/a", state="synced", health="healthy")
