@@ -184,6 +184,10 @@ def _missing(live: Document, rule: KindRule) -> Iterator[Assessment]:
     for name in rule.requires:
         if name not in present:
             yield progressing(f"it has no {name} condition yet")
+    for place, found in _condition_lists(live):
+        is_gateway_api = place.startswith(("parent", "ancestor"))
+        if is_gateway_api and "Accepted" not in [condition.get("type") for condition in found]:
+            yield progressing(describe(place, "it has no Accepted condition yet"))
     if entries := _entries(live["status"], "parents"):
         for reference in _entries(live.get("spec"), "parentRefs"):
             if not any(_is_about(entry, reference, live) for entry in entries):

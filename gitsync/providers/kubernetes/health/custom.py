@@ -27,7 +27,7 @@ def judge(group_kind: str, live: Document, *, has_status: bool) -> Assessment:
     live, is_empty = {**live, "status": status}, not any(status.values())
     known = rule_for(group_kind, has_status=has_status or not is_empty)
     rule = known or _CONVENTIONS
-    findings = [] if is_empty else _findings(live, rule)
+    findings = _findings(live, rule) if status else []
     if not findings and _is_never_reported(live, rule):
         return WORKING
     if is_stale(live, status):

@@ -1,6 +1,6 @@
 # The kinds of widely used operators, and how each one's status differs from the conventions that
-# gitsync reads on any custom resource (docs/health.md). Written from the operators' API types and
-# CRDs. A kind that is listed here is progressing until its operator has reported on it.
+# gitsync reads on any custom resource (docs/health.md). The names follow the operators' API types
+# and CRDs. A kind that is listed here is progressing until its operator has reported on it.
 #
 # Under `groups` come API groups, then kinds. Both are globs with spaces between, and the first
 # that fits is used. A lone "*" stands for every kind of the group that has a status. `{}` says that
@@ -174,7 +174,8 @@
 - name: cert-manager and trust-manager
   groups:
     cert-manager.io:
-      Certificate: {requires: [Ready]}
+      # These are reasons to issue it anew. If that fails, Issuing says so.
+      Certificate: {requires: [Ready], retried: [Expired, InvalidCertificate*, InvalidKeyPair]}
       CertificateRequest: {requires: [Ready]}
       ClusterIssuer Issuer: {requires: [Ready], fails_when_false: [Ready]}
     acme.cert-manager.io:
@@ -390,7 +391,10 @@
       "*": {}
     mysql.oracle.com:
       InnoDBCluster:
-        states: {status.cluster.status: {degraded: [OFFLINE, NO_QUORUM], progressing: [ONLINE_*]}}
+        states:
+          status.cluster.status:
+            degraded: [NO_QUORUM*, OFFLINE*, SPLIT_BRAIN*]
+            progressing: [ONLINE_*]
     pingcap.com:
       TidbCluster: {requires: [Ready]}
 
@@ -538,7 +542,7 @@
         states: {status.stageStatus: {}, status.stage: {healthy: [complete]}}
         message: status.lastMessage
       GrafanaAlertRuleGroup GrafanaContactPoint GrafanaDashboard GrafanaDatasource GrafanaFolder:
-        fails_when_true: [NoMatchingInstance]
+        fails_when_true: [FolderUIDMismatch, NoMatchingFolder, NoMatchingInstance]
         states:  # Before it had conditions.
           status.NoMatchingInstances: {degraded: ["true"], healthy: ["false"]}
           status.lastMessage: {degraded: ["*"]}
