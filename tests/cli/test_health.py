@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.providers.kubernetes.harness import Requests, definition, deployment, job, manifest
+from tests.support.faulty_relay import FaultyRelay
 from tests.support.processes import until
 
 HOOK = {"argocd.argoproj.io/hook": "PreSync"}
@@ -61,6 +62,30 @@ def test_a_hook_and_a_deployment_decide_when_it_is_healthy(kube, repo, cluster, 
 def test_a_rollout_that_cannot_start_fails_with_its_controllers_reason(kube, repo):
     repo.commit(files(deployment("missing:1", progressDeadlineSeconds=1)))
     assert "Progressing is False: ProgressDeadlineExceeded" in kube.run("sync", code=1).out
+
+
+def test_an_outage_fails_the_waiting_sync_and_rolls_nothing_back(kube, repo, cluster, namespace):
+    path = f"/apis/apps/v1/namespaces/{namespace}/deployments/api"
+    with FaultyRelay(cluster.port) as relay:
+        kubeconfig = cluster.kubeconfig().read_text()
+        relayed = kubeconfig.replace(cluster.url, f"https://127.0.0.1:{relay.port}")
+        (kube.folder / "kubeconfig").write_text(relayed)
+        kube.settings["targets"]["cluster"]["kubeconfig"] = "kubeconfig"
+        kube.configure()
+        repo.commit(files(deployment()))
+        kube.run("sync")
+        kube.settings["stacks"]["apps"] |= {"rollback": "auto", "timeout": "5s"}
+        kube.configure()
+        release = repo.commit(files(deployment("slow:2")))
+        sync = kube.processes.start("sync", "gitsync", "sync", "--json", cwd=kube.folder)
+        until(lambda: "slow:2" in str(cluster.node.pods(namespace)), "the release is starting")
+        with relay.being("reset"):
+            assert sync.wait(60) == 1
+        assert '"health": "unknown"' in kube.processes.log("sync")
+        cluster.node.finish_starting(namespace, "slow:2")
+        status = kube.run("sync", "--json").stacks["apps/a"]
+    assert (status["health"], status["applied_revision"]) == ("healthy", release)
+    assert cluster.get(path)["metadata"]["generation"] == 2
 
 
 def test_a_pause_ends_the_wait_only_if_git_asks_for_it(kube, repo, cluster, namespace):
@@ -172,6 +197,10 @@ def test_grace_periods_end_by_themselves_across_a_restart_and_then_all_is_quiet(
     kube.wait_for("silent", state="synced", health="unknown", unknown_because="unreported")
     kube.wait_for("after", state="synced", health="healthy")
     kube.wait_for("storage", state="synced", health="healthy")
+    page = kube.http("GET", "/api/v1/explanation", params={"stack": "silent"}).json()
+    assert [found["kind"] for found in page["ailing"]] == ["Service", "Widget"]
+    assert page["sentences"][0] == "It matches git."
+    assert page["sentences"][1].startswith("Its health is unknown: Service/")
     assert "degraded" not in kube.http("GET", "/api/v1/events").text
 
     requests, quiet_until = Requests(cluster), time.monotonic() + 2

@@ -14,9 +14,10 @@ from gitsync.insight.alerts import dispatch
 from gitsync.insight.alerts.occasions import judge
 from gitsync.model.errors import UsageError
 from gitsync.model.events import Event
-from gitsync.model.provider import Health
+from gitsync.model.provider import Condition, Health
 from gitsync.model.status import State
 from tests.engine.rig import things
+from tests.engine.world import WorldProvider
 from tests.support.processes import eventually
 
 BROKEN = {"apps/web/a.yaml": "{"}
@@ -60,6 +61,26 @@ async def test_each_change_is_sent_once_signed_and_a_restart_repeats_none(rig, i
     assert (alert["event"], alert["revision"]) == ("failure", revision)
     assert alert["link"] == "https://gitsync.example.com/stacks/apps/web"
     assert "a.yaml" in alert["message"]
+
+
+async def test_an_outage_is_no_recovery_but_a_resource_that_nothing_reports_on_is(
+    rig, inbox, monkeypatch
+):
+    await rig.follow()
+    for condition in (
+        Condition(Health.DEGRADED, "it crashes"),
+        Condition(Health.UNKNOWN, "the target does not answer"),
+        Condition(Health.UNKNOWN, "nothing has reported on it", unreported=True),
+    ):
+
+        async def health(_provider, _scope, records, condition=condition):
+            return {record.key: condition for record in records}
+
+        monkeypatch.setattr(WorldProvider, "health", health)
+        rig.engine.worker.health_changed("apps/web")
+        await rig.settle()
+    assert await inbox.ends_with(RECOVERED) == ["apps/web is degraded", RECOVERED]
+    assert "nothing has reported on it" in json.loads(inbox.taken[-1][2])["message"]
 
 
 async def test_a_rollback_names_who_did_it(rig, inbox):
