@@ -52,6 +52,8 @@ class _OwnerGraph:
     def add(self, ref: Ref, metadata: Document) -> None:
         references = metadata["metadata"].get("ownerReferences") or ()
         owners = self.owners[uid(metadata)] = [reference["uid"] for reference in references]
+        if account := _account_of_token(ref, metadata):
+            owners.append(account)
         for owner in owners:
             self.children[owner].append((ref, metadata))
 
@@ -153,7 +155,7 @@ class Cascades:
         if marks.store_of(live) not in (None, self._cluster.store):
             return True
         if kinds.group_kind(ref) == kinds.SECRET:
-            is_copy = losses.issues_its_secrets_again(*owner)
+            is_copy = losses.issues_its_secrets_again(*owner) and not _account_of_token(*child)
             return not (is_copy or self._cluster.is_stateless(owner[0]))
         if kinds.group_kind(ref) in losses.JUDGED_BY_CONTENT:
             found = await self._cluster.look_up(ref, self._began)
@@ -185,3 +187,9 @@ def _is_made_by_a_controller(ref: Ref, live: Document) -> bool:
 
 def _has_controller(live: Document) -> bool:
     return any(owner.get("controller") for owner in live["metadata"].get("ownerReferences") or ())
+
+
+def _account_of_token(ref: Ref, live: Document) -> str | None:
+    """The UID of a long-lived token's account, with which it is deleted though not owned by it."""
+    is_secret = kinds.group_kind(ref) == kinds.SECRET
+    return marks.annotations(live).get("kubernetes.io/service-account.uid") if is_secret else None

@@ -105,6 +105,8 @@ def of_update(ref: Ref, live: Document, after: Document, generated: Collection[s
 
 def issues_its_secrets_again(ref: Ref, live: Document) -> bool:
     """Whether the Secrets that it owns would come back with it, or as good as."""
+    if kinds.group_kind(ref) in ("Service", "ServiceAccount"):
+        return True  # OpenShift's serving certificates and registry logins.
     if value_at(live, ("spec", "isCA")):
         return False
     generators = (

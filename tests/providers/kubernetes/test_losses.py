@@ -244,6 +244,21 @@ async def test_a_secret_that_an_operator_made(stack, objects, kind, spec, is_hel
     assert bool(await why_held(stack, user)) == is_held
 
 
+async def test_an_account_takes_its_long_lived_token_with_it(stack, objects):
+    await stack.sync(account := manifest("v1", "ServiceAccount", "deployer"))
+    objects.create(secret(registry="dummy-login"), account)
+    assert await why_held(stack) == ""
+    uid = objects.cluster.get(objects.path(account))["metadata"]["uid"]
+    of = {
+        "kubernetes.io/service-account.name": "deployer",
+        "kubernetes.io/service-account.uid": uid,
+    }
+    objects.create(
+        manifest("v1", "Secret", "token", of, type="kubernetes.io/service-account-token")
+    )
+    assert await why_held(stack) == f"Secret/{objects.namespace}/token"
+
+
 async def test_a_protected_dependent_counts_but_a_copied_annotation_does_not(stack, objects):
     keep = {"gitsync/prune": "false"}
     await stack.sync(deployment())
