@@ -121,12 +121,21 @@ def test_a_removed_workloads_account_and_rights_outlast_its_pods(kube, repo):
     repo.commit(filler(4) | files(**going))
     sync(kube)
     role = f"/apis/{rbac}/v1/namespaces/{kube.namespace}/roles/web"
+
+    def looks_at_pods():
+        pods = f"{kube.core}/pods?"
+        return sum(event["requestURI"].startswith(pods) for event in kube.cluster.agent_requests())
+
     with kube.node.keeping_terminating_pods(kube.namespace):
         repo.commit(files(**dict.fromkeys(going)))
         status = sync(kube, "--no-wait")
         assert [change["kind"] for change in status["changes"]] == ["Deployment"]
-        assert len(status["notes"]) == 3 and kube.cluster.get(role)
-    sync(kube)
+        assert len(status["notes"]) == 3
+        before = looks_at_pods()
+        waiting = kube.processes.start("sync", "gitsync", "sync", cwd=kube.folder)
+        until(lambda: looks_at_pods() >= before + 2, "`sync` has looked again")
+        assert waiting.poll() is None and kube.cluster.get(role)
+    assert waiting.wait(60) == 0
     assert names(kube, "serviceaccounts") == [] and kube.cluster.get(role) is None
 
 

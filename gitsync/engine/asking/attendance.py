@@ -84,7 +84,7 @@ class Attendance:
         has_given_up = not wanted or has_long_outage(state, wanted.stack.settings.timeout)
         is_unsure = state.condition.health is not Health.DEGRADED and not has_given_up
         is_coming = is_applied and is_unsure and bool(state.unhealthy_since)
-        return not (state.outcome.state is State.SYNCING or is_coming)
+        return not (state.outcome.state is State.SYNCING or is_coming or state.expects_deletions)
 
     def _account(self, name: str) -> StackStatus:
         status, done = Roster(self._engine).status(name), self._done[name]
