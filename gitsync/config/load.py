@@ -37,8 +37,9 @@ class Loaded:
     path: Path
 
 
-def load_config(path: Path) -> Loaded:
-    file = _ConfigFile(path)
+def load_config(path: Path, content: bytes | None = None) -> Loaded:
+    """With `content`, that is taken for what the file holds."""
+    file = _ConfigFile(path, content)
     config = file.validate(Config, file.data, ())
     targets = {name: _target(file, config, name) for name in config.targets}
     providers = {name: target.provider for name, target in targets.items()}
@@ -54,12 +55,13 @@ def load_config(path: Path) -> Loaded:
 
 
 class _ConfigFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, content: bytes | None) -> None:
         self._path = path
         self.published: dict[str, str] = {}
         self.outputs_used: list[str] = []  # By what was validated last.
         try:
-            documents = parse(path.read_bytes(), str(path), settings=True)
+            content = path.read_bytes() if content is None else content
+            documents = parse(content, str(path), settings=True)
         except OSError as error:
             remedy = "Name it with -c FILE, or write one with `gitsync init`."
             raise UsageError(

@@ -28,6 +28,7 @@ from gitsync.render.job import Job, Probe
 from gitsync.render.kustomization import KUSTOMIZATION_FILES
 from gitsync.render.kustomize import render_kustomize
 from gitsync.render.opentofu import render_opentofu
+from gitsync.render.own_settings import check_own_settings
 from gitsync.render.patches import patched
 from gitsync.render.sops import Decryptor
 from gitsync.render.substitution import substitute
@@ -79,6 +80,8 @@ class Renderer:
         if settings.checks:
             resources = await asyncio.to_thread(with_checks, job, resources)
         check_count(len(resources), folder.path)
+        if any(resource.origin.chart for resource in resources):
+            await asyncio.to_thread(check_own_settings, stack, resources)
         self._probes[stack.name, access] = job.probes
         return resources
 

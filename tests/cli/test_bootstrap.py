@@ -1,6 +1,11 @@
-"""What `bootstrap` refuses before it touches git. tests/install has the whole of it."""
+"""What `init` and `bootstrap` write and refuse. tests/install runs the installed agent."""
+
+import json
 
 import pytest
+import yaml
+
+from tests.support.processes import need
 
 CLUSTER = {"type": "kubernetes", "kubeconfig": "absent"}
 
@@ -30,3 +35,113 @@ def test_values_of_the_wrong_shape_are_wrong_usage(project):
     project.configure(targets={"host": CLUSTER}, tokens=tokens)
     argv = ("bootstrap", "--image", "gitsync:1", "--values", "values.yaml")
     assert "`fileSecrets` is not a list" in project.run(*argv, code=2).err
+
+
+class Installation:
+    def __init__(self, project, cluster, home):
+        self.project, self.repo, self.cluster, self.home = project, project.repo, cluster, home
+        self.file = self.repo.path / "gitsync/installed.yaml"
+
+    def bootstrap(self, *more, image="gitsync:1", code=0):
+        argv = ("bootstrap", "--image", image, "--namespace", self.home, *more)
+        return self.project.run(*argv, code=code)
+
+    @property
+    def values(self):
+        return yaml.safe_load(self.file.read_text())
+
+    def commit(self, config=None, **values):
+        values = self.values | values | {"config": self.values["config"] | (config or {})}
+        return self.repo.commit({"gitsync/installed.yaml": yaml.safe_dump(values)})
+
+    def as_the_agent(self, *argv, code=0):
+        """Runs a command on the settings that are live in the cluster."""
+        live = self.cluster.get(f"/api/v1/namespaces/{self.home}/configmaps/gitsync")
+        settings = json.loads(live["data"]["gitsync.yaml"]) | {"state": "agent-state"}
+        (self.project.folder / "agent.yaml").write_text(json.dumps(settings))
+        return self.project.run(*argv, "-c", "agent.yaml", "--json", code=code)
+
+
+@pytest.fixture
+def installation(project, repo, cluster, namespace):
+    need("helm")
+    manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}
+    repo.commit({"apps/web/a.json": json.dumps(manifest)})
+    repo.git("config", "receive.denyCurrentBranch", "updateInstead")
+    target = {"type": "kubernetes", "kubeconfig": str(cluster.kubeconfig())}
+    project.configure(targets={"here": target}, stacks={"apps": {"path": "apps/*"}})
+    return Installation(project, cluster, f"{namespace}-agent")
+
+
+def test_a_typo_in_the_agents_own_settings_is_refused(installation):
+    installation.bootstrap()
+    installation.as_the_agent("validate")
+    installation.commit({"stacks": {"apps": {"path": "apps/*", "intervall": "1m"}}})
+    for said in (
+        installation.as_the_agent("validate", code=1).out,
+        installation.bootstrap(code=1).err,
+    ):
+        assert "could not start" in said and "intervall" in said
+
+
+def test_bootstrap_again_keeps_what_was_committed(installation, project, repo):
+    installation.bootstrap()
+    commit = installation.commit({"name": "committed"}, image="gitsync:2", nodeSelector={"a": "b"})
+    installation.bootstrap()
+    assert repo.git("rev-parse", "HEAD") == commit
+    live = installation.cluster.get(
+        f"/apis/apps/v1/namespaces/{installation.home}/deployments/gitsync"
+    )
+    assert live["spec"]["template"]["spec"]["containers"][0]["image"] == "gitsync:2"
+
+    project.configure(stacks={"apps": {"path": "apps/*", "interval": "9m"}})
+    installation.bootstrap(image="gitsync:3")
+    values = installation.values
+    assert (values["image"], values["nodeSelector"]) == ("gitsync:3", {"a": "b"})
+    assert (values["config"]["name"], values["config"]["stacks"]["apps"]["interval"]) == (
+        "committed",
+        "9m",
+    )
+
+    project.configure(name="local")
+    assert "config.name has been changed both" in installation.bootstrap(code=2).err
+    repo.commit({"gitsync/.last-bootstrap.yaml": None})
+    installation.bootstrap(image="gitsync:3")
+    assert installation.values == values
+
+
+@pytest.mark.parametrize(
+    ("stack", "names"),
+    [
+        ({"path": "*"}, ["all/apps"]),
+        ({"path": "*/*"}, ["all/apps/web"]),
+        ({"path": ".", "each": {"a": None}}, ["all/a"]),
+    ],
+)
+def test_the_agents_folder_is_part_of_no_other_stack(installation, project, stack, names):
+    project.configure(stacks={"all": stack})
+    installation.bootstrap()
+    assert list(installation.as_the_agent("validate").stacks) == [*names, "gitsync"]
+
+
+def test_init_and_bootstrap_stay_with_their_context(
+    installation, project, repo, cluster, monkeypatch
+):
+    kubeconfig, file = (
+        yaml.safe_load(cluster.kubeconfig().read_text()),
+        project.folder / "kubeconfig",
+    )
+    first = kubeconfig["current-context"]
+    file.write_text(json.dumps(kubeconfig))
+    monkeypatch.setenv("KUBECONFIG", str(file))
+    project.run("init", repo.path, "-c", "new.yaml")
+    assert (
+        yaml.safe_load((project.folder / "new.yaml").read_text())["targets"]["cluster"]["context"]
+        == first
+    )
+
+    project.configure(targets={"here": {"type": "kubernetes"}})
+    installation.bootstrap()
+    contexts = [kubeconfig["contexts"][0] | {"name": "other"}]
+    file.write_text(json.dumps(kubeconfig | {"contexts": contexts, "current-context": "other"}))
+    assert f"installed with the context {first}" in installation.bootstrap(code=2).err

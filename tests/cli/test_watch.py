@@ -50,3 +50,25 @@ def test_it_is_refused_while_an_agent_runs(project, repo):
     repo.commit({"apps/web/a.yaml": file_manifest("a")})
     project.start()
     assert "using this state folder" in project.run("watch", "--dir", repo.path, code=1).err
+
+
+def test_several_stacks_need_names(project, repo):
+    repo.commit({f"apps/{name}/a.yaml": file_manifest(name) for name in ("dev", "prod")})
+    assert "apps/dev, apps/prod" in project.run("watch", "--dir", repo.path, code=2).err
+    assert not list(project.host.iterdir())
+
+
+def test_the_only_stack_needs_no_name_and_status_says_what_is_in_force(project, repo, processes):
+    repo.commit({"apps/dev/a.yaml": file_manifest("dev")})
+    watcher = processes.start("watch", "gitsync", "watch", "--dir", repo.path, cwd=project.folder)
+    until(lambda: "1 created" in processes.log("watch"), "it has synced")
+    repo.write({"apps/prod/a.yaml": file_manifest("prod")})
+    repo.write({"apps/dev/a.yaml": file_manifest("dev", "uncommitted")})
+    until(lambda: "1 updated" in processes.log("watch"), "the save is synced")
+    watcher.terminate()
+    watcher.wait()
+    assert [path.name for path in project.host.iterdir()] == ["dev"]
+    said = " ".join(project.run("status", "apps/dev", code=None).out.split())
+    assert "working folder" in said and "matches git" not in said
+    project.run("sync")
+    assert "matches git" in project.run("status", "apps/dev").out

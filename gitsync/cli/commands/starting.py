@@ -42,6 +42,8 @@ def init(repository: str, config: Path, as_json: bool, **options: Any) -> None:
         print_json(found)
         return
     print(printable(f"Wrote {config} with the stacks: {', '.join(found['stacks'])}"))
+    if found["context"]:
+        print(printable(f"The target `cluster` is kubectl's context {found['context']}."))
     for path, reason in found["left_out"].items():
         print(printable(f"Left out {path}: {reason}"))
     print("Next: `gitsync plan` shows what would change, and `gitsync run` keeps it in force.")
@@ -68,7 +70,12 @@ def bootstrap(path: str, as_json: bool, **options: Any) -> None:
     if as_json:
         print_json(result)
         return
-    print(f"Committed {path} as {result['commit'][:12]}. Applied:", *result["applied"], sep="\n  ")
+    where = printable(f" to {result['context']}") if result["context"] else ""
+    print(
+        f"Committed {path} as {result['commit'][:12]}. Applied{where}:",
+        *result["applied"],
+        sep="\n  ",
+    )
     print(f"From now on, change the agent and its settings in {path}/installed.yaml.")
 
 

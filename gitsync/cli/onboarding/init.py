@@ -20,6 +20,7 @@ from gitsync.model.provider import Access
 from gitsync.model.resource import Resource
 from gitsync.model.snapshot import Snapshot
 from gitsync.model.writing import to_yaml
+from gitsync.providers.kubernetes.kubeconfig import load_profile
 from gitsync.render.kustomization import KUSTOMIZATION_FILES
 from gitsync.render.renderer import Renderer
 from gitsync.source.bases import RemoteBases
@@ -69,8 +70,9 @@ def write_config(
     if not kept:
         reasons = "".join(f"\n  {path}: {reason}" for path, reason in left_out.items())
         raise GitsyncError(f"found no stack: commit a folder of manifests first{reasons}")
+    context = _current_context() if any("cluster" in stack.targets for stack in kept) else None
     known = {
-        "cluster": {"type": "kubernetes"},
+        "cluster": {"type": "kubernetes", **({"context": context} if context else {})},
         "tofu": {"type": "opentofu"},
         "host": {
             "type": "files",
@@ -87,7 +89,15 @@ def write_config(
         config.write_text(_HEADER + to_yaml([document]) + comments, encoding="utf-8")
     except OSError as error:
         raise UsageError(f"cannot write it: {error.strerror}", where=config) from None
-    return {"config": str(config), "stacks": list(stacks), "left_out": left_out}
+    return {"config": str(config), "stacks": list(stacks), "left_out": left_out, "context": context}
+
+
+def _current_context() -> str | None:
+    """Kubectl's, which is written down so that a later `use-context` does not move the stacks."""
+    try:
+        return load_profile(None, None).context
+    except GitsyncError:
+        return None  # `plan` says what is missing.
 
 
 async def _survey(settings: RepositorySettings) -> tuple[list[_Candidate], dict[str, str]]:

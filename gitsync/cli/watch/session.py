@@ -18,6 +18,7 @@ from gitsync.config.values import Secret
 from gitsync.engine.asking.commands import Caller, Commands
 from gitsync.engine.asking.roster import select_repository
 from gitsync.model.errors import GitsyncError, UsageError
+from gitsync.model.plan import some_of
 from gitsync.model.status import StackStatus
 from gitsync.server.serving import serving
 from gitsync.system.state_folder import Announcement, config_digest
@@ -48,8 +49,9 @@ async def _watch(
         )
         closing.enter_context(saves.observed())
         await asyncio.to_thread(folder.advance, is_quiet=True)
+        patterns = patterns or await _the_only_stack(agent, repository)
         # For `status`, `approve` and `pause`. They must not bring the folder to other stacks.
-        reach = list(patterns or agent.engine.sources.definitions(repository))
+        reach = list(patterns)
         token = TokenSettings(
             name="operator", token=Secret(text=agent.token), role="operator", stacks=reach
         )
@@ -70,6 +72,22 @@ async def _watch(
             except GitsyncError as error:
                 if obstacle != (obstacle := str(error)):
                     remark(f"Not synced: {error}")
+
+
+async def _the_only_stack(agent: Agent, repository: str) -> list[str]:
+    """Its name, so that a folder which appears later is not synced either."""
+    await agent.engine.sources.refresh(repository)
+    names = [
+        name
+        for name, wanted in agent.engine.sources.view.wanted.items()
+        if wanted.stack.repository == repository
+    ]
+    if len(names) != 1:
+        raise UsageError(
+            "name the stacks that should get uncommitted work",
+            remedy=f"The stacks are {some_of(names) or '(none)'}. '*' names them all.",
+        )
+    return names
 
 
 class _Session:
