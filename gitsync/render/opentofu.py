@@ -194,7 +194,8 @@ def _refuse_unusable(files: _Files, root: str, var_files: list[str]) -> None:
                 remedy="Move it to a backend (`tofu init -migrate-state`), and remove the file.",
             )
         is_values = path in var_files or path.endswith((".tfvars", ".tfvars.json"))
-        is_loaded = path in var_files or ".auto." in inside or inside.startswith("terraform.")
+        is_automatic = "/" not in inside and (".auto." in inside or inside.startswith("terraform."))
+        is_loaded = path in var_files or is_automatic
         if is_values and is_loaded and b"ENC[AES256_GCM," in content:
             raise GitsyncError(
                 "a var file that is encrypted with SOPS is not supported",

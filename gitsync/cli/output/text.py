@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gitsync.cli.output.data import Json
 from gitsync.cli.output.printing import Line, Part, show, show_table
+from gitsync.model.snapshot import WORKING_TREE
 from gitsync.model.wording import line_diff
 
 _COLOURS = {
@@ -91,7 +92,7 @@ def show_history_table(runs: list[Json]) -> None:
         (
             run["started"][:19].replace("T", " "),
             run["stack"],
-            (run["revision"] or "-")[:8],
+            _short(run["revision"] or "-"),
             run["trigger"] + (f" by {run['actor']}" if run["actor"] else ""),
             _word(run["outcome"]),
             f"{run['duration']:.2f}s",
@@ -145,7 +146,9 @@ def _cells(match: Json) -> list[str]:
 
 
 def _revisions(stack: Json) -> str:
-    wanted, applied = (stack[key] and stack[key][:8] for key in ("revision", "applied_revision"))
+    wanted, applied = (
+        stack[key] and _short(stack[key]) for key in ("revision", "applied_revision")
+    )
     return f"{applied or '-'} → {wanted}" if wanted and wanted != applied else applied or "-"
 
 
@@ -215,3 +218,7 @@ def _word(word: str) -> Part:
 
 def _spaced(parts: Line) -> Line:
     return [piece for part in parts if part for piece in ("  ", part)][1:]
+
+
+def _short(revision: str) -> str:
+    return revision if revision == WORKING_TREE else revision[:8]

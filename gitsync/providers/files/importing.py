@@ -88,4 +88,4 @@ class Importing:
 def _as_declared(state: State) -> State:
     uid = None if state.uid == os.geteuid() else state.uid
     gid = None if state.gid == os.getegid() else state.gid
-    return dataclasses.replace(state, uid=uid, gid=gid, mark=None)
+    return dataclasses.replace(state, uid=uid, gid=gid, mark=None, attributes=None)

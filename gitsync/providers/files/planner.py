@@ -127,7 +127,7 @@ class Planner:
                 action,
                 item.cause,
                 field_changes(live, wanted, secret=hidden, digest=self._context.digest),
-                hold=_OVERWRITES_PRIVATE if loses_secret else None,
+                hold=_OVERWRITES_PRIVATE if loses_secret and not self._is_foreign(live) else None,
                 foreign=self._is_foreign(live),
                 note=note,
                 before=as_document(item.ref, key, live) if live else None,
