@@ -29,7 +29,7 @@ def refuse_brakes(resource: Resource) -> None:
         if words := words_of(resource.body, key) - harmless:
             cause = f"{resource.ref}: {key}: {min(words)} is not supported"
             raise GitsyncError(cause, where=resource.origin, remedy="Pause the stack instead.")
-    for key in resource.annotations.keys() - {PRUNE}:
+    for key in sorted(resource.annotations.keys() - {PRUNE}):
         prefix, _, name = key.lower().partition("/")
         if prefix == "gitsync" and difflib.get_close_matches(name, ["prune"], cutoff=0.7):
             cause = f"{resource.ref}: unknown annotation {key}"

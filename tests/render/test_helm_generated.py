@@ -15,8 +15,9 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from gitsync.model.provider import Access
 from gitsync.providers.kubernetes import KubernetesProvider
+from gitsync.render.helm.program import Run
 from tests.engine.rig import Rig, acts
-from tests.support.charts import chart
+from tests.support.charts import archive, chart
 from tests.support.processes import eventually, need
 
 DAY = 86400
@@ -212,3 +213,13 @@ data:
     wanted = release.engine.sources.view.wanted["apps/a"]
     [secret] = (await release.engine.planner.renders.get(wanted, Access.APPLY)).resources
     assert secret.generated_paths == ("data.kept", "data.random")
+
+
+@pytest.mark.parametrize(("call", "runs"), [("randInt 0 1", 8), ("add 0 1", 2)])
+async def test_a_choice_among_few_values_is_sampled_more_often(render, monkeypatch, call, runs):
+    template = f"{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a}}, data: {{a: '{{{{ {call} }}}}'}}}}"
+    dependency = archive(chart("inner", folder="inner", templates={"a.yaml": template}))
+    started, resources = [], Run.resources
+    monkeypatch.setattr(Run, "resources", lambda *given: started.append(1) or resources(*given))
+    await render(chart(folder="app") | {"app/charts/inner-1.0.0.tgz": dependency})
+    assert len(started) == runs

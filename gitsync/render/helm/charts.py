@@ -39,6 +39,17 @@ class Chart:
     title: str  # Its name and version, and those of the dependencies that were fetched.
     folder: str | None  # In the repository.
 
+    def mentions(self, pattern: bytes) -> bool:
+        """Whether a file matches this regular expression, in packed dependencies too. Blocks."""
+        ahead, budget = list(self.files.items()), Budget()
+        while ahead:
+            path, content = ahead.pop()
+            if re.fullmatch(r"(charts/[^/]+/)*charts/[^/]+\.tgz", path):
+                ahead += unpack(content, budget, path).items()
+            elif re.search(pattern, content):
+                return True
+        return False
+
     def digest(self) -> str:
         each = [(path, hashlib.sha256(data).hexdigest()) for path, data in self.files.items()]
         return hashlib.sha256(ascii(sorted(each)).encode()).hexdigest()

@@ -100,7 +100,7 @@ class Rendering:
         def settle() -> tuple[list[Resource], Settled]:
             is_random = any(sample.volatile for sample in samples)
             layers = [values.real, _defaults(chart) if is_random else {}]
-            encrypts = any(b"encryptAES" in content for content in chart.files.values())
+            encrypts = is_random and chart.mentions(b"encryptAES")
             settled = Settling(
                 samples, live, memory.get("chosen", {}), Inputs(layers, inputs, encrypts)
             ).run()

@@ -20,7 +20,7 @@ from gitsync.render.tracing import traced
 
 _PLACE = re.compile(r"[\w./-]+\.(?:ya?ml|tpl|txt|json)(?::\d+){0,2}")
 # Two renders may well agree on these.
-_FEW_CHOICES = re.compile(rb"\b(?:randInt|rand(?:Alpha|AlphaNum|Ascii|Numeric) [12])\b")
+_FEW_CHOICES = rb"rand(?:Int|(?:Alpha|AlphaNum|Ascii|Numeric) [12])\b"
 _RENDERS_OF_FEW_CHOICES = 8
 
 
@@ -30,7 +30,7 @@ async def take_samples(run: Run, release: Release, values: Values) -> list[Sampl
 
     try:
         renders = [await once(), await once()]
-        if any(map(_FEW_CHOICES.search, run.chart.files.values())):
+        if await asyncio.to_thread(run.chart.mentions, _FEW_CHOICES):
             renders += [await once() for _ in range(_RENDERS_OF_FEW_CHOICES - len(renders))]
         elif renders[0] != renders[1]:  # Two random texts too often share a character.
             renders.append(await once())
