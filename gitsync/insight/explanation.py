@@ -12,6 +12,7 @@ from gitsync.model.change import Cause
 from gitsync.model.plan import Ruling, count_planned, some_of
 from gitsync.model.provider import Health
 from gitsync.model.secrets import mask
+from gitsync.model.snapshot import WORKING_TREE
 from gitsync.model.state import StackState
 from gitsync.model.status import StackStatus, State
 
@@ -87,6 +88,8 @@ class _Explanation:
                 yield _stop(f"It is pending: {self._message}")
         elif status.state is State.DRIFTED:
             yield _stop(f"The target differs from git: {self._message}")
+        elif status.applied_revision == WORKING_TREE:
+            yield "It matches a working folder that `gitsync watch` applied, and not a commit."
         else:
             yield "It matches git" + (" and is healthy." if self._is_healthy else ".")
         for wait in self._waits:
@@ -105,7 +108,10 @@ class _Explanation:
 
     def _revisions(self) -> Iterator[str]:
         wanted, applied = self._status.revision, self._status.applied_revision
-        if wanted and not applied:
+        if WORKING_TREE in (wanted, applied):
+            if applied == WORKING_TREE:
+                yield "Uncommitted work stays in force until `gitsync sync` or `gitsync run`."
+        elif wanted and not applied:
             yield f"Git asks for {wanted[:8]}, and nothing has been applied yet."
         elif wanted and applied and wanted != applied:
             yield f"Git asks for {wanted[:8]}, while {applied[:8]} stays in force."

@@ -56,6 +56,8 @@ metadata: {name: auth}
 stringData:
   made: {{ $made | quote }}
   of_made: {{ bcrypt $made | quote }}
+  config: 'password = "{{ $made }}!"'
+  of_config: {{ printf "%s!" $made | bcrypt | quote }}
   of_given: {{ htpasswd .Values.user .Values.password | quote }}
   of_composed: {{ printf "%s!" .Values.password | bcrypt | quote }}
   basic: {{ printf "%s:%s" .Values.user $made | b64enc | quote }}
@@ -180,6 +182,7 @@ async def test_hashes_follow_their_inputs_and_the_random_password_stays(release)
     after = release.secret("auth")
     assert (after["made"], after["of_made"]) == (before["made"], before["of_made"])
     assert bcrypt.checkpw(b"second", after["of_given"].removeprefix(b"you:"))
+    assert bcrypt.checkpw(before["made"] + b"!", after["of_config"])
     assert bcrypt.checkpw(b"second!", after["of_composed"])
     assert base64.b64decode(after["basic"]) == b"you:" + before["made"]
     salt, digest = after["salted"].split(b"$")
@@ -217,8 +220,8 @@ data:
 
 @pytest.mark.parametrize(("call", "runs"), [("randInt 0 1", 8), ("add 0 1", 2)])
 async def test_a_choice_among_few_values_is_sampled_more_often(render, monkeypatch, call, runs):
-    template = f"{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a}}, data: {{a: '{{{{ {call} }}}}'}}}}"
-    dependency = archive(chart("inner", folder="inner", templates={"a.yaml": template}))
+    template = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {a: '{{ CALL }}'}}"
+    dependency = archive(chart("inner", templates={"a.yaml": template.replace("CALL", call)}))
     started, resources = [], Run.resources
     monkeypatch.setattr(Run, "resources", lambda *given: started.append(1) or resources(*given))
     await render(chart(folder="app") | {"app/charts/inner-1.0.0.tgz": dependency})

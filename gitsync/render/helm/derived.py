@@ -20,6 +20,7 @@ from gitsync.render.helm.embedded import Field, decoded, encoded, matches
 BCRYPT = r"\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}"
 _DIGESTS = {40: "sha1", 64: "sha256", 128: "sha512"}  # By their length in hexadecimal.
 _WORD = re.compile(r"[A-Za-z0-9+/]+={0,2}")
+_SETTING = re.compile(r"""[^\s"':=,]+""")
 _DISTINCTIVE = 6  # A shorter random text may be part of another by chance.
 _MOST_GUESSES = 50  # Each takes bcrypt about 70 ms.
 _HIGHEST_COST = 12  # Helm's is 10. A live hash could ask for years of work.
@@ -78,6 +79,15 @@ class Derivations:
     ) -> Document:
         hashes = [hashed for field in fields for hashed in matches(BCRYPT, field.fresh)]
         whole = {field.fresh: field.kept[0] for field in fields}
+        for field in fields:  # A password in a file may have more to it than its random part.
+            words, kept_words = (_SETTING.findall(text) for text in (field.fresh, field.kept[0]))
+            if len(words) == len(kept_words) and "-----BEGIN" not in field.fresh:
+                pairs = zip(words, kept_words, strict=True)
+                whole |= {
+                    word: kept
+                    for word, kept in pairs
+                    if any(part in word for part in self._undecoded)
+                }
         randoms = {
             text: kept
             for text, kept in (self._randoms | whole).items()
