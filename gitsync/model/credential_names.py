@@ -36,7 +36,7 @@ _BEFORE_KEY = _words(
     "gossip root aes crypto cipher deploy ingest ingestion write"
 )
 _BEFORE_SECRET = _words(
-    "client app api jwt session cookie signing shared consumer hmac csrf key access encryption"
+    "client app api jwt session cookie signing shared consumer hmac csrf access encryption"
 )
 # `existingSecret` names a Secret, `passwordKey` a key in one, and `publicKey` is no secret.
 _REFERRING = _words("existing pull public pub csi")
@@ -69,14 +69,15 @@ _LONGEST_HARMLESS = 512
 
 _HARMLESS = re.compile(
     r"""(?i:true|false|yes|no|on|off|null|none|nil|enabled?|disabled?|required|optional|auto)
-      | [01~] | -1 | [^\w]{1,2} | \*+ | \.{3}
+      | [01~] | -1 | [^\w]{1,2} | \*+
       | (?:\d+(?:\.\d+)?\ ?(?:ns|us|µs|ms|s|m|h|d|w|y|(?:sec|second|min|minute|hour|day)s?))+
       | P(?:\d+[YMWD])*(?:T(?:\d+[HMS])+)?
       | (?:(?i:bearer|basic|token)\ )?                           # To be filled in elsewhere.
-        (?: \$\{[^{}]*\} | \$\(.*\) | \$[A-Z_][A-Z0-9_]* | \$[a-z_]+ | \$__\w+\{.*\} | \$?\{\{.*\}\}
-          | %\(\w+\)s | %[A-Z_]+% | %[sv]
+        (?: \.{3} | \$\{[^{}]*\} | \$\(.*\) | \$[A-Z_][A-Z0-9_]* | \$[a-z_]+ | \$__\w+\{.*\}
+          | \$?\{\{.*\}\} | %\(\w+\)s | %[A-Z_]+% | %[sv]
           | \{[A-Za-z_.:]*\} | <[A-Za-z][\w\ :/\#.-]*> | __[A-Z_]+__ )
-      | \$\(\w+\ .* | \{\{-?\ .*  # A command or a template begins.
+      | [\w-]+\.(?:ya?ml|json|pem|key|crt|conf|txt|p12|jks)
+      | \$\(\w+\ .* | \$\{\w+:-\$.* | \{\{-?\ .*              # A command or a template begins.
       | \$[a-z][a-z0-9-]*[.:][a-zA-Z.:_-]+                       # Argo CD's way to name a Secret.
       | \([a-z\ ]+\)(?:\ \([a-z]+\))?                            # gitsync's own stand-ins.
       | ENC\[.*\] | (?:vault:|ref\+|arn:aws|op://|env:|file:|projects/|os\.environ)\S+
@@ -101,6 +102,8 @@ def _suspicion(name: str) -> Suspicion:
         words.pop()
     if not words or words[-1] in _DESCRIBING or _REFERRING.intersection(words):
         return Suspicion.NONE
+    if name.lower().replace("_", "") in ("secretstring", "secretvalue", "secretdata"):
+        return Suspicion.STRONG
     if name in ("PWD", "OLDPWD") or name.startswith("checksum/"):
         return Suspicion.NONE
     *earlier, last = words

@@ -5,6 +5,7 @@ as such text is often a fragment, a template or a mixture that no parser would t
 """
 
 import base64
+import codecs
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,13 +17,14 @@ from gitsync.model.credential_names import (
     is_harmless,
     suspicion_of,
 )
-from gitsync.model.spellings import Span, joined, unescapings
+from gitsync.model.spellings import Reading, Span, joined
 
 # In a pair of fields, as in a container's environment, one names the other.
 NAME_FIELDS = ("name", "key", "path", "parameterkey", "parameter_name", "optionname", "header")
 VALUE_FIELDS = ("value", "values", "content", "parametervalue", "parameter_value", "defaultvalue")
 
 _SHORTEST = 5
+_DEEPEST_STRING = 3
 _LONGEST_LOOKED_INTO = 512
 
 
@@ -52,7 +54,7 @@ _SHAPES = [
     # Private keys, JSON web tokens, password hashes and HTTP's logins.
     _rule(
         r"BEGIN [A-Z\d ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\+[nr])*+"
-        r"((?:[^-\"']|-(?!----))*[A-Za-z\d+/=])",
+        r"(?!\()((?:[^-\"']|-(?!----))*[A-Za-z\d+/=])",
         "private key",
     ),
     _rule(r"(AGE-SECRET-KEY-1[0-9A-Z]{50,}+)", "age-secret"),
@@ -104,7 +106,12 @@ _REST_OF_LINE = re.compile(r"(?:[^\s]|[ \t]++(?![#\s]|$))*+")
 _WORD = re.compile(r"""(?:\$?\{\{[^{}\n]*+\}\}|\$\{[^{}\n]*+\}|\$\([^()\n]*+\)|[^\s"';])*+""")
 _QUERY_VALUE = re.compile(r"""[^\s"'&]*+""")
 _FLOW_VALUE = re.compile(r"""(?:\$?\{\{[^{}\n]*+\}\}|\$\{[^{}\n]*+\}|[^\s"',;}\]])*+""")
-_LINE_START = re.compile(r"""[ \t]*+(?:[-#;][ \t]*+|export |set |ENV )?["']?""")
+_LINE_START = re.compile(r"""\ufeff?[ \t]*+(?:[-#;][ \t]*+|export |set |ENV )?["']?""")
+_STRING = re.compile(r'(?<!\\)"((?:[^"\\\n]|\\.)*+)"')
+_WITHOUT_SEPARATORS = str.maketrans(":=<", "~~~")
+_SECRET_KIND = re.compile(r"""\bkind"?: ?["']?Secret\b""")
+_DATA = re.compile(r'\b(?P<key>stringData|data)"?: ?(?:\{(?P<flow>[^{}]++)\}|\r?\n)')
+_NEXT_LINE = re.compile(r"\r?\n( ++)(?![-#\s]|[^\n:]*+:(?:\s|$))")
 _LABEL = re.compile(r"""["']?([\w./~-]{0,200}+)""")
 _BLOCK_START = re.compile(r"[|>][-+\d]{0,2}[ \t]*+\r?\n")
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{20,}+\s*+)++[A-Za-z0-9+/]*+={0,2}\s*+")
@@ -122,28 +129,58 @@ def credentials_in(text: str, *, is_prose: bool = False) -> list[Span]:
         return []
     if _encodes_credentials(text):
         return [(0, len(text.rstrip()))]
-    spans: list[Span] = []
-    # JSON inside JSON has its quotes and line breaks escaped.
-    for reading in unescapings(text):
-        lowered = reading.text.lower()
-        found = list(_matches(_SHAPES, reading.text, lowered))
-        if any(hint in lowered for hint in _HINTS):
-            found += _matches(_COMMANDS, reading.text, lowered)
-            found += _assigned(reading.text, is_prose=is_prose)
-            found += _named(reading.text, is_prose=is_prose)
-        spans += map(reading.in_original, found)
-        if '\\"' not in reading.text and "\\n" not in reading.text:
-            break
-    return joined(spans)
+    return joined(_search(text, _DEEPEST_STRING, is_prose=is_prose))
+
+
+def _search(text: str, depth: int, *, is_prose: bool) -> Iterator[Span]:
+    lowered = text.lower()
+    yield from _matches(_SHAPES, text, lowered)
+    if not any(hint in lowered for hint in _HINTS):
+        return
+    inner: list[Span] = []
+
+    def search_string(string: re.Match[str]) -> str:
+        """A string in JSON may hold a whole file, which is read by itself."""
+        if not ("\\" in string[1] or " " in string[1]):
+            return string[0]
+        reading = Reading(string[1]).unescaped() if "\\" in string[1] else Reading(string[1])
+        for span in _search(reading.text, depth - 1, is_prose=is_prose):
+            start, end = reading.in_original(span)
+            inner.append((string.start(1) + start, string.start(1) + end))
+        return string[0].translate(_WITHOUT_SEPARATORS) if "\\" in string[1] else string[0]
+
+    outer = _STRING.sub(search_string, text) if depth else text
+    yield from inner
+    yield from _matches(_COMMANDS, outer, lowered)
+    yield from _assigned(outer, is_prose=is_prose)
+    yield from _named(outer, is_prose=is_prose)
+    yield from _secret_data(outer)
+
+
+def _secret_data(text: str) -> Iterator[Span]:
+    """The data of a Secret whose manifest is in the text, whatever its keys are called."""
+    has_secret, done = bool(_SECRET_KIND.search(text)), 0
+    for found in _DATA.finditer(text):
+        if found.start() >= done and (has_secret or found["key"] == "stringData"):
+            indent = len(_line_before(text, found.start()))
+            start, done = found.span("flow") if found["flow"] else _block(text, found.end(), indent)
+            if done > start and not is_harmless(text[start:done]):
+                yield start, done
+
+
+def _line_before(text: str, position: int) -> str:
+    return text[max(0, position - 200) : position].rpartition("\n")[2]
 
 
 def _encodes_credentials(text: str) -> bool:
     if not _BASE64.fullmatch(text):
         return False
     try:
-        return bool(credentials_in(base64.b64decode(text).decode()))
+        raw = base64.b64decode(text)
     except ValueError:
         return False
+    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    return bool(credentials_in(raw.decode(encoding, "replace")))
 
 
 def _matches(rules: list[_Rule], text: str, lowered: str) -> Iterator[Span]:
@@ -182,7 +219,7 @@ def _assigned(text: str, *, is_prose: bool) -> Iterator[Span]:
         suspicion = suspicion_of(key[1])
         if key[1].lower() in VALUE_FIELDS:
             suspicion = _suspicion_of_pair(text, keys, index)
-        if not suspicion:
+        if not suspicion or text.endswith("checksum/", 0, key.start()):
             continue
         start, end, is_certain = _value_after(text, key)
         if not is_certain or (is_prose and key[2] == ":" and text[start - 1] not in "\"'"):
@@ -221,7 +258,7 @@ def _value_after(text: str, key: re.Match[str]) -> tuple[int, int, bool]:
             if is_closing
             else (*quoted.span(quoted.lastindex or 0), True)
         )
-    before = text[max(0, key.start() - 200) : key.start()].rpartition("\n")[2]
+    before = _line_before(text, key.start())
     starts_line = bool(_LINE_START.fullmatch(before))
     if text[position : position + 1] in ("{", "[") and not text.startswith("{{", position):
         is_wrapped = starts_line and key[2] == "=" and text[position + 1 : position + 2].isalnum()
@@ -229,9 +266,15 @@ def _value_after(text: str, key: re.Match[str]) -> tuple[int, int, bool]:
             return position, position, False
     if starts_line and _BLOCK_START.match(text, position):
         return *_block(text, text.index("\n", position) + 1, len(before)), True
+    below = _NEXT_LINE.match(text, position) if starts_line and key[2] == ":" else None
+    if below and len(below[1]) > len(before):
+        return *_block(text, below.start(1), len(before)), True
     is_in_quotes = before[-1:] in ("'", '"') and text[key.end(1)] != before[-1]
     if starts_line and not is_in_quotes:
-        pattern = _REST_OF_LINE
+        # In `PGPASSWORD=$PASSWORD psql` the rest of the line is a command.
+        pattern = (
+            _WORD if re.match(r"\$[A-Z_]+ ", text[position : position + 100]) else _REST_OF_LINE
+        )
     elif is_in_quotes and key[1].lower() == "authorization":
         pattern = re.compile(r"""[^"'\n]*+""")
     elif before.endswith(("?", "&")):

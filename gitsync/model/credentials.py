@@ -4,7 +4,7 @@ They are masked where they stand, and never by value everywhere: a password such
 also the name of an image.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -59,6 +59,8 @@ class _Place(NamedTuple):
     def below(self, key: str, siblings: Any) -> "_Place":
         if self.holds_secrets:
             return self
+        if self is _NOWHERE and _is_plain_key(key):
+            return self
         if key == "stringData" or (key == "data" and siblings.get("kind") == "Secret"):
             return _Place(Suspicion.STRONG, holds_secrets=True)
         if self.holds_names or key in _NO_VALUES:
@@ -85,10 +87,24 @@ class _Place(NamedTuple):
 _NOWHERE = _Place()
 
 
+@lru_cache(maxsize=8192)
+def _is_plain_key(key: str) -> bool:
+    """Whether it says nothing about what is below it, as is true of nearly all."""
+    is_special = key in ("data", "stringData", *_NO_VALUES) or key.lower() in VALUE_FIELDS
+    return not (is_special or suspicion_of(key))
+
+
+@lru_cache(maxsize=8192)
+def _is_plain_path(path: str) -> bool:
+    segments = _segments(path)
+    keys = (segment for segment in segments if isinstance(segment, str))
+    return all(map(_is_plain_key, keys)) and not isinstance(segments[-1], int)
+
+
 def _names_a_key(key: str, siblings: Any) -> bool:
     """Whether it is like an ExternalSecret's `secretKey`, which says where a credential is."""
     beside = ("remoteRef", "secretName", "existingSecret", "secretPath", "name")
-    return key.endswith("Key") and key.startswith("secret") and any(map(siblings.get, beside))
+    return key.endswith("Key") and key.startswith("secret") and bool(siblings.keys() & beside)
 
 
 def _found(value: Any, path: FieldPath, place: _Place) -> Iterator[Credential]:
@@ -186,15 +202,24 @@ def shown_fields(fields: Iterable[FieldChange], *documents: Any) -> Iterator[tup
     # OpenTofu's paths begin below `spec`.
     wholes += [whole["spec"] for whole in wholes if isinstance(whole.get("spec"), dict)]
     for field in fields:
-        places = (_place_of(field.path, whole) for whole in wholes or [None])
-        place = max(places, key=lambda place: (place.suspicion, place.holds_names))
-        old, new = (list(_found(side, (), place)) for side in (field.before, field.after))
-        before, after = _masked(field.before, old), _masked(field.after, new)
-        if new and isinstance(field.before, str) and "\n" in str(after):
-            after = _marking_changes(old, new[0]) if not new[0].path else after
+        before, after = shown_field(field.path, field.before, field.after, wholes)
         if copies:
             before, after = (_without_copies(side, copies) for side in (before, after))
         yield before, after
+
+
+def shown_field(
+    path: str, before: Any, after: Any, documents: Sequence[Any] = ()
+) -> tuple[Any, Any]:
+    """One field's two values as people may see them."""
+    place = _NOWHERE
+    if not _is_plain_path(path):
+        places = (_place_of(path, document) for document in documents or [None])
+        place = max(places, key=lambda place: (place.suspicion, place.holds_names))
+    old, new = list(_found(before, (), place)), list(_found(after, (), place))
+    if new and isinstance(before, str) and isinstance(after, str) and "\n" in after:
+        return _masked(before, old), _marking_changes(old, new[0])
+    return _masked(before, old), _masked(after, new)
 
 
 def _without_copies(value: Any, copies: Finder) -> Any:

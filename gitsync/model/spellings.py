@@ -25,7 +25,7 @@ _ESCAPE = re.compile(
       | (?P<octal>(?:\\[0-3][0-7]{2})++)
       | (?P<utf16>(?:\\u[0-9a-fA-F]{4})++)
       | \\U(?P<code_point>000[0-9a-fA-F]{5}|0010[0-9a-fA-F]{4})
-      | \\\r?\n[ \t]*+                                       # YAML continues the line.
+      | \\\r?\n(?:[ \t]++|\++)?                               # YAML continues the line.
       | \\(?P<character>.)
       | (?P<entity>&(?:\#[0-9]{1,7}|\#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,30});)
       | \{(?P<go_bytes>0x[0-9a-f]{1,2}(?:,\ 0x[0-9a-f]{1,2})*+)\}?

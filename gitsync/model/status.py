@@ -8,8 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 
 from gitsync.model.change import Action, Cause, Change
 from gitsync.model.checks import CheckReport
-from gitsync.model.credentials import shown_fields, without_credentials
-from gitsync.model.fields import FieldChange
+from gitsync.model.credentials import shown_field, shown_fields, without_credentials
 from gitsync.model.plan import Ruling
 from gitsync.model.provider import Health
 from gitsync.model.secrets import mask_all, mask_message
@@ -47,8 +46,7 @@ class FieldReport(_Report):
         """For what is read from the store, where a row may be older than a rule of recognition."""
         if not isinstance(data, dict):
             return data
-        field = FieldChange(str(data.get("path")), data.get("before"), data.get("after"))
-        [(before, after)] = shown_fields([field])
+        before, after = shown_field(str(data.get("path")), data.get("before"), data.get("after"))
         return data | {"before": before, "after": after}
 
 

@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gitsync.engine.asking.graph import UNSEEN
 from gitsync.engine.engine import Engine
+from gitsync.model.plan import Ruling
 
 Value = TypeVar("Value")
 
@@ -26,9 +27,12 @@ _PROSE = {
     *("message", "reason", "note", "notes", "error", "failure", "holds", "sentences", "example"),
     *("repaired", "obstacle", "problems", "subject"),
 }
+# These replies quote only the request. To hide a name there would confirm that the stack exists.
+ECHOING = (400, 404, 422)
 _OWN_DATA = {"fields", "columns", "outputs"}  # A resource's own keys may be called anything.
 _WORD = re.compile(r"(?<![\w./:-])\w[\w.-]*+(?:/\w[\w.-]*+)*+")
 _ARTICLE = re.compile(r"\b(?:[Tt]he|[Aa]n?|[Ii]ts|[Tt]his|[Ee]ach|[Ee]very|[Nn]o) \Z")
+_RESOURCE = f"a resource of {UNSEEN}"
 _RESOURCE_OF_UNSEEN = re.compile(rf"(?<!\S)\S++ \(of the stack {re.escape(UNSEEN)}\)")
 _SEVERAL_UNSEEN = re.compile(rf"{re.escape(UNSEEN)}(?:, {re.escape(UNSEEN)})++")
 
@@ -53,10 +57,12 @@ class ScopeFilter:
         if type(value) in (list, tuple):
             return type(value)(self._copy(item, is_prose) for item in value)
         if type(value) is dict and "apiVersion" not in value:
-            return {
+            copy = {
                 key: item if key in _OWN_DATA else self._copy(item, is_prose or key in _PROSE)
                 for key, item in value.items()
             }
+            is_refused = _RESOURCE in f"{copy.get('message')}{copy.get('failure')}"
+            return _without_casualties(copy) if is_refused else copy
         if isinstance(value, BaseModel):
             return value.model_copy(update=self._copy(dict(value), is_prose))
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -67,7 +73,7 @@ class ScopeFilter:
 
     def _text(self, text: str) -> str:
         text = _WORD.sub(self._word, text)
-        text = _RESOURCE_OF_UNSEEN.sub(f"a resource of {UNSEEN}", text)
+        text = _RESOURCE_OF_UNSEEN.sub(_RESOURCE, text)
         return _SEVERAL_UNSEEN.sub(UNSEEN, text).replace(f"the stack {UNSEEN}", UNSEEN)
 
     def _word(self, found: re.Match[str]) -> str:
@@ -84,6 +90,22 @@ class ScopeFilter:
         engine = self._engine
         known = (engine.sources.view.wanted, engine.board.states, self._proposed)
         return any(name in names for names in known) and not self._may_see(name)
+
+
+def _without_casualties(report: dict[str, Any]) -> dict[str, Any]:
+    """For a deletion that is refused for another stack's sake.
+
+    Its changes and its holds list all that it would take, and none of it can be approved anyway.
+    """
+    changes: list[Any] = [
+        change | {"takes": []}
+        if isinstance(change, dict)
+        else change.model_copy(update={"takes": []})
+        for change in report.get("changes", ())
+    ]
+    verdicts = [v for v in report.get("verdicts", ()) if dict(v)["ruling"] != Ruling.HOLD]
+    edits = {"changes": changes, "verdicts": verdicts, "holds": []}
+    return {key: edits.get(key, value) for key, value in report.items()}
 
 
 def _is_ordinary(found: re.Match[str]) -> bool:
@@ -126,7 +148,7 @@ class Scoped:
             elif message["type"] == "http.response.start":
                 media_type = MutableHeaders(scope=message).get("content-type", "")
                 is_stream = media_type.startswith("text/event-stream")
-                if media_type.startswith("application/json"):
+                if media_type.startswith("application/json") and message["status"] not in ECHOING:
                     held = message  # Until the length of its body is known.
                     return
             elif held:

@@ -11,7 +11,7 @@ from gitsync.server.guessing import FREE_FAILURES, LONGEST_DELAY_SECONDS, Guesse
 from gitsync.server.scope import ScopeFilter
 from tests.support.processes import free_port
 from tests.support.project import file_manifest
-from tests.web.site import fetch, files
+from tests.web.site import TOKENS, fetch, files
 
 ROUTES = ("stacks", "history", "events", "explanation?stack=apps/web", "events/stream?limit=100")
 PAGES = ("/", "/stacks/apps/web", "/runs", "/steer/sync/apps/web")
@@ -122,3 +122,37 @@ def test_the_delay_grows_to_a_limit_ends_after_a_quiet_time_and_needs_bounded_me
     assert guesses.delay_for("address 4999", None) == 2  # A right token resets nothing.
     monkeypatch.setattr(guessing, "QUIET_SECONDS", -1)
     assert guesses.delay_for("address 1", None) == 0
+
+
+def test_a_refused_deletion_names_no_resource_of_another_stack(project, repo, cluster, namespace):
+    def manifest(kind, **metadata):
+        return json.dumps({"apiVersion": "v1", "kind": kind, "metadata": metadata})
+
+    home, keep = f"{namespace}-home", manifest("ConfigMap", name="keep", namespace=namespace)
+    repo.commit({"apps/web/ns.json": manifest("Namespace", name=home), "apps/web/keep.json": keep})
+    project.settings["stacks"]["apps"]["target"] = "cluster"
+    project.configure(
+        tokens=TOKENS,
+        targets={"cluster": {"type": "kubernetes", "kubeconfig": str(cluster.kubeconfig())}},
+    )
+    project.run("sync")
+    repo.commit({"apps/payroll/a.json": manifest("ConfigMap", name="salaries", namespace=home)})
+    project.start()
+    project.wait_for("apps/payroll", state="synced")
+    repo.commit({"apps/web/ns.json": None})
+    assert "salaries" in project.wait_for("apps/web", state="failed")["message"]
+    for path in ("/api/v1/stacks", "/api/v1/history", "/stacks/apps/web"):
+        text = project.http("GET", path, "dummy-web-token").text
+        assert "a resource of (another stack)" in text
+        assert "salaries" not in text and "payroll" not in text, path
+
+
+async def test_a_hidden_stack_is_answered_like_one_that_does_not_exist(site):
+    await site.start()
+    client = await site.signed_in("web")
+    for url in ("/api/v1/stacks?stack={}", "/api/v1/history?stack={}", "/stacks/{}"):
+        hidden, missing = [
+            await client.get(url.format(n)) for n in ("apps/payroll", "apps/payrolx")
+        ]
+        assert hidden.status_code >= 400
+        assert hidden.text == missing.text.replace("payrolx", "payroll")

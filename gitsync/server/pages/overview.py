@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from gitsync.engine.engine import Engine
 from gitsync.engine.reading.catalog import matches
+from gitsync.model.snapshot import WORKING_TREE
 from gitsync.model.status import StackStatus
 from gitsync.server.access import Who
 from gitsync.server.api.stacks import statuses_of
@@ -59,7 +60,9 @@ async def overview(caller: Who, request: Request, filters: Annotated[Filters, Qu
         filters=filters,
         total=len(everything),
         trouble=sum(standing(one) in TROUBLE for one in everything),
-        is_all_synced=all(standing(one) == "synced" for one in everything),
+        is_all_synced=all(
+            standing(s) == "synced" and s.applied_revision != WORKING_TREE for s in everything
+        ),
         counts=counts,
         rows=rows,
         number=number,

@@ -14,7 +14,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from gitsync.server.errors import Refusal
 from gitsync.server.pages import words
-from gitsync.server.scope import within_scope
+from gitsync.server.scope import ECHOING, within_scope
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -36,7 +36,7 @@ async def page(request: Request, template: str, code: int = 200, **values: Any) 
         "theme": request.cookies.get("gitsync-theme"),
         "with_query": with_query,
     }
-    shown = within_scope(request, values)
+    shown = values if code in ECHOING else within_scope(request, values)
     # In a thread, so that a long diff does not stop the loop.
     text = await asyncio.to_thread(
         lambda: _templates().get_template(f"{template}.html").render(shared | shown)
