@@ -10,7 +10,8 @@ class Suspicion(IntEnum):
 
     NONE = 0
     SOME = 1  # It may also name or describe a credential, so the value must look made up.
-    STRONG = 2
+    LIKELY = 2  # Anything counts but a name of several plain words, such as `db-login`.
+    STRONG = 3
 
 
 def _words(text: str) -> frozenset[str]:
@@ -115,15 +116,19 @@ def _suspicion(name: str) -> Suspicion:
     if last in ("key", "keys"):
         if before in _BEFORE_KEY:
             # Charts say which key of a Secret to read with `passwordSecretKey` and the like.
-            names_a_key = _has_password(earlier) or name.endswith("SecretKey")
+            is_known = earlier[-2:-1] in (["aws"], ["s3"], ["minio"], ["app"], ["jwt"])
+            names_a_key = _has_password(earlier) or (name.endswith("SecretKey") and not is_known)
             return Suspicion.SOME if names_a_key else Suspicion.STRONG
         return Suspicion.SOME if earlier and before not in _HARMLESS_KEY else Suspicion.NONE
     if last == "secret":
         if before in _SECRET_REFERRING:
             return Suspicion.NONE
         is_variable = name.isupper() and not _has_password(earlier)
-        return Suspicion.STRONG if before in _BEFORE_SECRET or is_variable else Suspicion.SOME
-    if last == "cookie" and before == "erlang":
+        is_shared = before in ("webhook", "oauth", "hook")
+        if before in _BEFORE_SECRET or (is_variable and is_shared):
+            return Suspicion.STRONG
+        return Suspicion.LIKELY if is_variable or is_shared else Suspicion.SOME
+    if (before, last) in (("erlang", "cookie"), ("redis", "auth")):
         return Suspicion.STRONG
     if last in _MAY_BE_CREDENTIAL or _has_password(earlier) or "secret" in earlier:
         is_variable = name.isupper() and "password" in earlier and len(words) > 2
@@ -146,6 +151,8 @@ def is_credential(value: str, suspicion: Suspicion) -> bool:
     value = value.strip()
     if not (suspicion and value) or is_harmless(value):
         return False
+    if suspicion is Suspicion.LIKELY:
+        return not re.fullmatch(r"[a-z]++\d?(?:-[a-z]++\d?)++", value)
     return suspicion is Suspicion.STRONG or looks_made_up(value)
 
 

@@ -43,6 +43,7 @@ _SHAPES = [
     _rule(r"""://[\w.%-]{1,200}+:(?!\d{1,5}[/?,])([^\s@"']{1,200}+)@(?!sha\d+:)[\w.-]""", "://"),
     _rule(r"://((?=[A-Za-z_-]{0,100}+\d)[\w-]{20,500}+)@", "://"),
     _rule(r"(?<![\w.-])[\w.-]{1,64}+:([^\s:]\S{0,200}?)@(?:tcp|unix)\(", "@tcp(", "@unix("),
+    _rule(r"(?<![\w./:-])[\w.-]{1,64}+:([^\s:/@]{1,200}+)@(?!sha\d)[\w.-]{1,99}+:\d{2,5}\b", "@"),
     _rule(r"jdbc:oracle:\w{1,9}:\w{1,64}/([^\s@]{1,200})@", "jdbc:oracle"),
     # URLs that are themselves the credential.
     _rule(r"(?i)[?&](?:sig|(?:x-\w{3,4}-)?signature)=([\w%+/=-]{16,}+)", "sig"),
@@ -75,6 +76,7 @@ _SHAPES = [
         r"-(?=[a-z\d_-]{0,99}+[A-Z]|\d{9})[\w-]{20,}+)",
         *("glpat-", "glrt-", "gldt-", "xox", "xapp-", "sk-", "pypi-", "gocspx-"),
     ),
+    _rule(r"\b((?:AKIA|ASIA)[A-Z2-7]{16})\b", "akia", "asia"),
     _rule(r"\b(AIza[\w-]{35}|hvs\.[\w-]{24,}+|SG\.[\w-]{22}\.[\w-]{43})", "aiza", "hvs.", "sg."),
 ]
 _ARGUMENT = r"""("[^"\n]{1,200}+"|'[^'\n]{1,200}+'|[^\s"';|&-][^\s"';|&]*+)"""
@@ -102,7 +104,7 @@ _NAMED = [
 ]
 _KEY = re.compile(rf"""(?<![\w.-])({_NAME})["']?\]?[ \t]*+(:=|=>|=(?![=~])|:(?!//))[ \t]*+""")
 _QUOTED = re.compile(r'''"""((?s:.){0,4096}?)"""|"((?:[^"\\\n]|\\.)*+)"|'((?:[^'\n]|'')*+)\'''')
-_REST_OF_LINE = re.compile(r"(?:[^\s]|[ \t]++(?![#\s]|$))*+")
+_REST_OF_LINE = re.compile(r"(?:\\\r?\n[ \t]*+|[^\s]|[ \t]++(?![#\s]|$))*+")
 _WORD = re.compile(r"""(?:\$?\{\{[^{}\n]*+\}\}|\$\{[^{}\n]*+\}|\$\([^()\n]*+\)|[^\s"';])*+""")
 _QUERY_VALUE = re.compile(r"""[^\s"'&]*+""")
 _FLOW_VALUE = re.compile(r"""(?:\$?\{\{[^{}\n]*+\}\}|\$\{[^{}\n]*+\}|[^\s"',;}\]])*+""")
@@ -151,6 +153,9 @@ def _search(text: str, depth: int, *, is_prose: bool) -> Iterator[Span]:
 
     outer = _STRING.sub(search_string, text) if depth else text
     yield from inner
+    if depth and '\\":' in outer:  # Escaped JSON, whose enclosing quotes are missing or cut off.
+        reading = Reading(outer).unescaped()
+        yield from map(reading.in_original, _search(reading.text, depth - 1, is_prose=is_prose))
     yield from _matches(_COMMANDS, outer, lowered)
     yield from _assigned(outer, is_prose=is_prose)
     yield from _named(outer, is_prose=is_prose)

@@ -25,6 +25,7 @@ NAMES = """
     JWT_SECRET WEBHOOK_SECRET client_secret privateKey ENCRYPTION_KEY licenseKey Authorization
     RABBITMQ_ERLANG_COOKIE DB_PASSWORD_2 password.txt example.com/api-token SecretString
     GF_SECURITY_ADMIN_PASSWORD requirepass DB_PASS sasl_password secretAccessKey
+    REDIS_AUTH webhookSecret awsSecretKey NEXTAUTH_SECRET
 """
 
 TEXTS = [
@@ -54,6 +55,7 @@ TEXTS = [
     f"-----BEGIN RSA PRIVATE KEY-----\n{P}\n{P}=\n-----END RSA PRIVATE KEY-----\n",
     f'{{"auths": {{"a.io": {{"auth": "{P}=="}}}}}}',
     f'sasl.jaas.config=a.Plain required username="a" password="{P}";',
+    *(f"shop:{P}@db:5432/shop", f"password=one\\\n  {P}", f'cut: {{\\"token\\":\\"{P}\\"'),
     f"kind: Secret\nstringData:\n  anything: {P}\n",
     f'proxy_set_header Authorization "Basic {P}==";',
     *(f"ghp_{P * 4}", f"glpat-{P * 2}", f"eyJ{P}.eyJ{P}.{P}", f"me:$2y$10${P * 5}"),
@@ -82,6 +84,7 @@ HARMLESS = yaml.safe_load(f"""
 - {{existingSecretPasswordKey: redis-password, passwordKey: password, passwordSecret: db-login}}
 - {{secretKey: password, remoteRef: {{key: prod/db, property: password}}}}
 - {{TLS_SECRET: web-tls, DB_SECRET_NAME: db, nginx.ingress.kubernetes.io/auth-secret: basic-auth}}
+- {{DB_SECRET: db-credentials, webhookSecret: webhook-tls}}
 - {{secret: db-creds-5g8h7k9m2t, secretKeys: {{adminPassword: admin-password}}}}
 - {{image: "example.com/token:1.2", TOKEN_IMAGE: "app:1", token: "ghcr.io/a/token:v1"}}
 - {{checksum/secret: {HEX}, token: "sha256:{HEX}", image: "oci://a.io:5000/b@sha256:{HEX}"}}
