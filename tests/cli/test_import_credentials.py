@@ -18,6 +18,7 @@ from tests.cli.test_migrate import (
     theirs,
 )
 from tests.support.charts import chart
+from tests.support.gitea_api import gitea_target
 from tests.support.sops import AgeKey
 
 ENV = [{"name": "MODE", "value": "fast"}, {"name": "DB_PASSWORD", "value": "Plant-env-9f3k"}]
@@ -146,3 +147,20 @@ def test_patches_values_and_substitutions_of_argo_cd_and_flux(
         "url": "db://me:Plant-merge-7q@db",
         "theme": "dark",
     }
+
+
+def test_a_field_of_an_http_api_is_ignored_by_an_import_and_masked_in_a_plan(project, repo, gitea):
+    project.configure(targets={"gitea": gitea_target(gitea)}, stacks={"apps": {"path": "apps/*"}})
+    org, out = gitea.unique("acme"), repo.path / "apps/live"
+    gitea.api("POST", "/orgs", {"username": org, "description": "db://me:Plant-http@db"})
+    project.run("import", "gitea", f"Organization/{org}", "--out", out)
+    [(name, text)] = written(out).items()
+    assert "gitsync/ignore: spec.description" in text and "Plant" not in text
+    repo.commit()
+    assert adoptions(project) == {f"Organization/{org}"}
+    document = yaml.safe_load(text)
+    document["metadata"].pop("annotations")
+    document["spec"]["description"] = "Acme"
+    repo.commit({f"apps/live/{name}": json.dumps(document)})
+    [change] = project.run("plan", "--json", code=None).stacks["apps/live"]["changes"]
+    assert change["fields"][0]["before"] == "db://me:(secret)@db"

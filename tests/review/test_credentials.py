@@ -1,6 +1,7 @@
 """Credentials that nobody declared, on a real cluster and a real Gitea."""
 
 import json
+import re
 
 from tests.review.team import config_map, deployment
 
@@ -36,10 +37,12 @@ def test_live_passwords_reach_no_comment_proposal_query_or_page(team, cluster, n
 
     assert (matching("db://me:"), matching("db://me:P"), matching("db://me:Q")) == (1, 0, 0)
     token = (team.project.folder / ".gitsync/token").read_text().strip()
-    everything = "/api/v1/query?column=l=live&target=cluster&kind=ConfigMap"
+    everything = (
+        f"/api/v1/query?column=live&target=cluster&kind=ConfigMap&expression=ns=='{namespace}'"
+    )
     paths = ["/stacks/apps/web", f"/pulls/infra/{number}", everything]
     paths += [f"/api/v1/{route}" for route in ("stacks", "history", "events")]
     replies = {path: team.project.http("GET", path, token).text for path in paths}
     assert "db://me:(secret)@db" in replies["/stacks/apps/web"]
     assert "smtp_password" in replies[everything]
-    assert "Plant" not in json.dumps(replies) + team.log
+    assert re.findall(r"Plant[\w-]*", json.dumps(replies) + team.log) == []
