@@ -13,7 +13,7 @@ from gitsync.rules.checks import check
 from gitsync.rules.policies import policy
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 REFERENCE = (ROOT / "docs/reference.md").read_text()
 CODE = re.compile(r"```.*?```|`[^`]*`", re.DOTALL)
 
