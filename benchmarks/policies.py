@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from gitsync.system.logs import configure_logs
-from tests.engine.rig import Rig
+from tests.controller.rig import Rig
 from tests.support.repository import Repository
 
 POLICIES = 20

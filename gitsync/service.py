@@ -16,7 +16,7 @@ import structlog
 from gitsync.agent import Agent, opened
 from gitsync.config.load import Loaded, load_config
 from gitsync.config.secret_files import SecretFiles
-from gitsync.engine.engine import Engine
+from gitsync.controller.engine import Engine
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.server.serving import serving
 from gitsync.server.switch import Switch
@@ -83,20 +83,20 @@ class _Service:
     async def follow(self) -> None:
         assert self._agent is not None
         await self._agent.engine.follow()
-        for desk in self._agent.desks.values():
-            desk.follow()
+        for reporter in self._agent.reporters.values():
+            reporter.follow()
         self._agent.engine.spawn(self._prepare_for_requests(self._agent.engine))
 
     async def _prepare_for_requests(self, engine: Engine) -> None:
         """So that a first webhook need not wait for it."""
-        await engine.board.until(lambda: engine.worker.queue.is_empty)
+        await engine.status_cache.until(lambda: engine.worker.queue.is_empty)
         self.switch.app()
 
     async def halt(self) -> None:
         """Ends the writing, and then the requests that were waiting for it."""
         if self._agent:
-            for desk in self._agent.desks.values():
-                await desk.stop_following()
+            for reporter in self._agent.reporters.values():
+                await reporter.stop_following()
             await asyncio.shield(self._agent.engine.close())
         await self.switch.turn_off()
 
@@ -182,7 +182,7 @@ class _Service:
         if problem:
             log.error(problem, subject=subject, exc_info=is_our_fault)
         if self._agent:
-            await self._agent.insight.raise_alert(subject, problem)
+            await self._agent.observability.raise_alert(subject, problem)
 
 
 async def _between_long_passes(agent: Agent) -> None:
@@ -190,6 +190,6 @@ async def _between_long_passes(agent: Agent) -> None:
     began = agent.engine.worker.queue.began
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_RELOAD_PATIENCE_SECONDS):
-            await agent.engine.board.until(
+            await agent.engine.status_cache.until(
                 lambda: all(time.monotonic() - at < _LONG_PASS_SECONDS for at in began.values())
             )

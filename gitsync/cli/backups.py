@@ -19,7 +19,9 @@ def show_backups(config: Path, target: str, backup: str | None, *, as_json: bool
     if backup:
         sys.stdout.buffer.write(read_backup(context, backup)[1])
     elif as_json:
-        backups = [asdict(one) | {"taken": one.taken.isoformat()} for one in list_backups(context)]
+        backups = [
+            asdict(backup) | {"taken": backup.taken.isoformat()} for backup in list_backups(context)
+        ]
         print_json({"backups": backups})
     else:
         for one in list_backups(context):
@@ -28,7 +30,11 @@ def show_backups(config: Path, target: str, backup: str | None, *, as_json: bool
 
 async def _context(config: Path, target: str) -> Context:
     loaded = load_config(config)
-    names = [name for name, one in loaded.config.targets.items() if one.type == "files"]
+    names = [
+        name
+        for name, target_settings in loaded.config.targets.items()
+        if target_settings.type == "files"
+    ]
     if target not in names:
         raise UsageError(f"no files target is called {target}", remedy=did_you_mean(target, names))
     async with opened(loaded, writes=False) as agent:

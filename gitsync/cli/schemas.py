@@ -10,7 +10,7 @@ from pydantic_core import core_schema
 
 from gitsync.config.schema import Config, StackSettings
 from gitsync.config.values import format_duration
-from gitsync.engine.reading.tenants import OWN_KEYS
+from gitsync.discovery.tenants import OWN_KEYS
 from gitsync.providers.files import spec as files
 from gitsync.render.compositions import Spec as CompositionSpec
 from gitsync.render.helm.release import Spec as ReleaseSpec
@@ -45,7 +45,9 @@ class _AsWritten(GenerateJsonSchema):
 
 def _or_empty(schema: Schema) -> Schema:
     choices = schema["anyOf"] if schema.keys() == {"anyOf"} else [schema]
-    return {"anyOf": [*(one for one in choices if one != {"type": "null"}), {"type": "null"}]}
+    return {
+        "anyOf": [*(choice for choice in choices if choice != {"type": "null"}), {"type": "null"}]
+    }
 
 
 def _of(model: type[BaseModel], owner: str, definitions: Schema) -> Schema:

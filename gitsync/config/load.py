@@ -44,13 +44,17 @@ def load_config(path: Path, content: bytes | None = None) -> Loaded:
     targets = {name: _target(file, config, name) for name in config.targets}
     providers = {name: target.provider for name, target in targets.items()}
     definitions = dict(_fanned_out(file, config))
-    config = config.model_copy(update={"stacks": {n: one for n, (one, _) in definitions.items()}})
+    config = config.model_copy(
+        update={"stacks": {n: stack_settings for n, (stack_settings, _) in definitions.items()}}
+    )
     stacks = {
         name: with_defaults(_complete(file, config, name, at), providers)
         for name, (_, at) in definitions.items()
     }
     config = config.model_copy(update={"stacks": stacks})
-    config.wire_outputs(file.published, {name: one.outputs_used for name, one in targets.items()})
+    config.wire_outputs(
+        file.published, {name: target_type.outputs_used for name, target_type in targets.items()}
+    )
     return Loaded(config, targets, path.absolute())
 
 
@@ -134,7 +138,9 @@ def _merged(shared: Any, own: Any) -> Any:
 
 
 def _is_secret(*mappings: dict[str, Any]) -> bool:
-    return all(len(one) == 1 and one.keys() <= {"env", "file", "output"} for one in mappings)
+    return all(
+        len(mapping) == 1 and mapping.keys() <= {"env", "file", "output"} for mapping in mappings
+    )
 
 
 def _complete(file: _ConfigFile, config: Config, name: str, at: Steps) -> StackSettings:
@@ -177,7 +183,9 @@ def _complete(file: _ConfigFile, config: Config, name: str, at: Steps) -> StackS
 def with_defaults(stack: StackSettings, providers: Mapping[str, object]) -> StackSettings:
     """A type of target may have its own defaults for its stacks, in `cls.stack_defaults`."""
     ours = (providers.get(name) for name in stack.target)
-    defaults = {k: v for one in ours for k, v in getattr(one, "stack_defaults", {}).items()}
+    defaults = {
+        k: v for provider in ours for k, v in getattr(provider, "stack_defaults", {}).items()
+    }
     return stack.model_copy(
         update={key: value for key, value in defaults.items() if key not in stack.model_fields_set}
     )

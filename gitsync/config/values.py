@@ -39,7 +39,11 @@ class Settings(BaseModel):
         if not isinstance(data, dict):
             return data
         fields = cls.model_fields
-        choices = {name for name, one in fields.items() if get_origin(one.annotation) is Literal}
+        choices = {
+            name
+            for name, field_info in fields.items()
+            if get_origin(field_info.annotation) is Literal
+        }
         return {
             key: value.lower() if key in choices and isinstance(value, str) else value
             for key, value in data.items()

@@ -47,13 +47,13 @@ class ArgoCD(Conversion):
     HOME = "argocd"
 
     async def convert(self) -> None:
-        for one in self.all_of("ApplicationSet"):
-            await self._expand(one)
-        for one in self.all_of("Application"):
+        for resource in self.all_of("ApplicationSet"):
+            await self._expand(resource)
+        for resource in self.all_of("Application"):
             try:
-                await self._carry(one)
+                await self._carry(resource)
             except GitsyncError as error:
-                self.draft.leave_out(one, error)
+                self.draft.leave_out(resource, error)
 
     async def _expand(self, application_set: Resource) -> None:
         async def read(url: str, revision: str) -> Snapshot:
@@ -71,12 +71,12 @@ class ArgoCD(Conversion):
         reason = "each Application that it has now is a stack. For more, see `each` and `path`"
         self.draft.losses.append(Loss(str(application_set.ref), "spec.generators", reason))
 
-    async def _carry(self, one: Resource) -> None:
-        stack, fields = self.new_stack(one), Fields(one)
+    async def _carry(self, resource: Resource) -> None:
+        stack, fields = self.new_stack(resource), Fields(resource)
         source = _main_source(fields)
         url = without_login(fields.take(f"{source}.repoURL", str))
         if url != fields.peek(f"{source}.repoURL"):
-            stack.lose(one, f"spec.{source}.repoURL", "its login is left out")
+            stack.lose(resource, f"spec.{source}.repoURL", "its login is left out")
         if fields.peek(f"{source}.plugin") is not None:
             raise GitsyncError(f"spec.{source}.plugin: gitsync runs no code from git")
         is_release = bool(fields.peek(f"{source}.chart"))
@@ -86,14 +86,14 @@ class ArgoCD(Conversion):
         )
         _read_policy(fields, stack)
         self._read_project(fields, stack)
-        snapshot = None if is_release else await self.snapshot_for(one, stack)
+        snapshot = None if is_release else await self.snapshot_for(resource, stack)
         if not is_release:
             self._read_folder(fields, source, stack, snapshot)
         stack.lose_unread(fields, _HARMLESS)
-        if not snapshot or await self._has_work(one, stack, snapshot):
+        if not snapshot or await self._has_work(resource, stack, snapshot):
             self.draft.add([stack])
         else:
-            self.draft.leave_out(one, "it applies only Argo CD's own objects")
+            self.draft.leave_out(resource, "it applies only Argo CD's own objects")
 
     async def _ref(self, url: str, revision: str) -> GitRef:
         if revision in ("", "HEAD"):
@@ -163,7 +163,9 @@ class ArgoCD(Conversion):
     def _read_project(self, fields: Fields, stack: StackDraft) -> None:
         """gitsync cannot enforce a project's limits, so a person has to."""
         name = fields.take("project", str) or "default"
-        project = next((one for one in self.all_of("AppProject") if one.ref.name == name), None)
+        project = next(
+            (resource for resource in self.all_of("AppProject") if resource.ref.name == name), None
+        )
         if project is None:
             limits = [] if name == "default" else [(fields.resource, "project")]
         else:
@@ -211,15 +213,15 @@ class ArgoCD(Conversion):
                 for dependency in needed if isinstance(needed, list) else ():
                     self.draft.allow_charts_from(str(value_at(dependency, ("repository",))))
 
-    async def _has_work(self, one: Resource, stack: StackDraft, snapshot: Snapshot) -> bool:
+    async def _has_work(self, resource: Resource, stack: StackDraft, snapshot: Snapshot) -> bool:
         try:
             resources = await self.library.render(snapshot, stack)
         except GitsyncError as error:
             if "chart_hosts" not in error.remedy:  # An import fetches no chart.
-                stack.lose(one, None, f"it does not render: {error}", observes=True)
+                stack.lose(resource, None, f"it does not render: {error}", observes=True)
             return True
         theirs = [o for o in resources if o.ref.group == WORD and o.ref.kind in KINDS]
-        self.note_declared(one, stack, theirs)
+        self.note_declared(resource, stack, theirs)
         if theirs:
             stack.drop(group=re.escape(WORD), kind="|".join(KINDS))
         return not theirs or len(theirs) < len(resources)
@@ -236,7 +238,7 @@ def _main_source(fields: Fields) -> str:
 
 
 def _read_policy(fields: Fields, stack: StackDraft) -> None:
-    one, at = fields.resource, "syncPolicy.automated"
+    resource, at = fields.resource, "syncPolicy.automated"
     is_automated = fields.peek(at) is not None and fields.peek(f"{at}.enabled") is not False
     fields.skip(f"{at}.enabled")
     if not is_automated:
@@ -248,7 +250,7 @@ def _read_policy(fields: Fields, stack: StackDraft) -> None:
     if fields.take("ignoreDifferences", list):
         stack.set(drift="report")
         reason = "annotate those resources with gitsync/ignore. Until then drift is only reported"
-        stack.lose(one, "spec.ignoreDifferences", reason)
+        stack.lose(resource, "spec.ignoreDifferences", reason)
     for option in map(str, fields.take("syncPolicy.syncOptions", list)):
         if option == "CreateNamespace=true":
             stack.set(create_namespace=True)
@@ -256,9 +258,11 @@ def _read_policy(fields: Fields, stack: StackDraft) -> None:
             stack.set(prune=False)
         elif option not in _WHAT_GITSYNC_DOES:
             path = f"spec.syncPolicy.syncOptions[{option}]"
-            stack.lose(one, path, NO_EQUIVALENT, observes=not option.startswith(_HARMLESS_OPTIONS))
-    if one.annotations.get("argocd.argoproj.io/skip-reconcile", "").lower() == "true":
-        stack.lose(one, "metadata.annotations", "it is not reconciled", observes=True)
+            stack.lose(
+                resource, path, NO_EQUIVALENT, observes=not option.startswith(_HARMLESS_OPTIONS)
+            )
+    if resource.annotations.get("argocd.argoproj.io/skip-reconcile", "").lower() == "true":
+        stack.lose(resource, "metadata.annotations", "it is not reconciled", observes=True)
 
 
 def _limits_of(project: Resource) -> list[str]:
@@ -274,6 +278,7 @@ def _limits_of(project: Resource) -> list[str]:
 
 def _allows_all(entries: list[object]) -> bool:
     rules = [
-        set(map(str, one.values())) if isinstance(one, dict) else {str(one)} for one in entries
+        set(map(str, entry.values())) if isinstance(entry, dict) else {str(entry)}
+        for entry in entries
     ]
     return bool(rules) and all(rule == {"*"} for rule in rules)

@@ -37,8 +37,8 @@ def helm_settings(fields: Fields, source: str) -> Document:
 
 
 def _parsed(text: str, path: str) -> Document:
-    documents = [one.value for one in parse(text.encode(), path)]
-    if not all(isinstance(one, dict) for one in documents):
+    documents = [parsed.value for parsed in parse(text.encode(), path)]
+    if not all(isinstance(document, dict) for document in documents):
         raise GitsyncError(f"{path} is not a mapping")
     return merged(*documents)
 

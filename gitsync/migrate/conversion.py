@@ -46,15 +46,19 @@ class Conversion(ABC):
         """A parent may patch the objects that it declares, so it goes round until none changes."""
         found: dict[Name, Resource] = {}
         clashes: dict[Name, Resource] = {}
-        for _, one in self.installation.objects:
-            if found.setdefault(self.name_of(one), one).body != one.body:
-                clashes[self.name_of(one)] = one
-        self.known = {name: one for name, one in found.items() if name not in clashes}
+        for _, resource in self.installation.objects:
+            if found.setdefault(self.name_of(resource), resource).body != resource.body:
+                clashes[self.name_of(resource)] = resource
+        self.known = {name: resource for name, resource in found.items() if name not in clashes}
         for _ in range(_DEEPEST):
             self.draft, self._declared = copy.deepcopy(draft), {}
             waiting = dict(self._waiting_for)
             await self.convert()
-            news = {n: one for n, one in self._declared.items() if one != self.known.get(n)}
+            news = {
+                n: resource
+                for n, resource in self._declared.items()
+                if resource != self.known.get(n)
+            }
             if not self.installation.url or not (news or waiting != self._waiting_for):
                 break
             self.known |= news
@@ -75,7 +79,7 @@ class Conversion(ABC):
         return ref.kind, ref.namespace or self.HOME, ref.name
 
     def all_of(self, kind: str) -> list[Resource]:
-        return [one for name, one in sorted(self.known.items()) if name[0] == kind]
+        return [resource for name, resource in sorted(self.known.items()) if name[0] == kind]
 
     def stack_name(self, name: Name) -> str:
         counts = Counter((kind, own) for kind, _, own in self.known)
@@ -92,10 +96,10 @@ class Conversion(ABC):
         return stack
 
     def note_declared(self, by: Resource, stack: StackDraft, objects: Iterable[Resource]) -> None:
-        for one in objects:
-            self._declared.setdefault(self.name_of(one), one)
-            if self.installation.url and stack.is_restrained and one.ref != by.ref:
-                self._waiting_for.setdefault(self.name_of(one), str(by.ref))
+        for resource in objects:
+            self._declared.setdefault(self.name_of(resource), resource)
+            if self.installation.url and stack.is_restrained and resource.ref != by.ref:
+                self._waiting_for.setdefault(self.name_of(resource), str(by.ref))
 
     async def snapshot_for(self, of: Resource, stack: StackDraft) -> Snapshot | None:
         """Without it, nobody knows whether the stack would render what the other tool does."""

@@ -52,29 +52,33 @@ class Flux(Conversion):
         self._paths: set[str] = set()
         self._needs: dict[str, list[tuple[Resource, Name]]] = {}
         self._replaced: set[str] = set()  # Held nothing but Flux's own objects.
-        for one in self.all_of("Kustomization"):
-            await self._carry(one)
+        for resource in self.all_of("Kustomization"):
+            await self._carry(resource)
         root = self.installation.folder
         if root is not None and root not in self._paths:
             await self._carry(_implied("cluster", root), is_implied=True)
-        for folder, one in self.installation.objects if self.installation.url else ():
-            is_loose = one.ref.kind == "HelmRelease" and self.name_of(one) not in self._covered
+        for folder, resource in self.installation.objects if self.installation.url else ():
+            is_loose = (
+                resource.ref.kind == "HelmRelease" and self.name_of(resource) not in self._covered
+            )
             if is_loose and folder not in self._paths:
-                await self._carry(_implied(one.ref.name, folder), is_implied=True, loose=one)
+                await self._carry(
+                    _implied(resource.ref.name, folder), is_implied=True, loose=resource
+                )
         self._link()
-        for name, one in sorted(self.known.items()):
+        for name, resource in sorted(self.known.items()):
             if name[0] not in _UNDERSTOOD:
-                self.draft.leave_out(one, NO_EQUIVALENT)
+                self.draft.leave_out(resource, NO_EQUIVALENT)
             elif name[0] == "HelmRelease" and name not in self._covered:
                 reason = "no stack's folder declares it. Commit it, with its source, to one"
-                self.draft.leave_out(one, reason)
+                self.draft.leave_out(resource, reason)
 
     async def _carry(
-        self, one: Resource, *, is_implied: bool = False, loose: Resource | None = None
+        self, resource: Resource, *, is_implied: bool = False, loose: Resource | None = None
     ) -> None:
         try:
-            stack, fields = self.new_stack(one), Fields(one)
-            if PLACEHOLDER.lower() in str(one.body.get("spec")).lower():
+            stack, fields = self.new_stack(resource), Fields(resource)
+            if PLACEHOLDER.lower() in str(resource.body.get("spec")).lower():
                 raise GitsyncError("it has a variable that only the cluster can fill in")
             if is_implied and self.installation.url:
                 fields.skip("path")
@@ -86,21 +90,23 @@ class Flux(Conversion):
                 stack.lose(loose, None, "no Kustomization applies it", observes=True)
             needs = self._read(fields, stack)
             self._paths.add(stack.checked().path)
-            snapshot = await self.snapshot_for(one, stack)
-            parts = await self._parts(one, stack, snapshot, bool(loose)) if snapshot else [stack]
+            snapshot = await self.snapshot_for(resource, stack)
+            parts = (
+                await self._parts(resource, stack, snapshot, bool(loose)) if snapshot else [stack]
+            )
             self.draft.add(parts)
         except GitsyncError as error:
-            self.draft.leave_out(one, error)
+            self.draft.leave_out(resource, error)
             return
-        self._needs |= {part.name: [(one, name) for name in needs] for part in parts}
+        self._needs |= {part.name: [(resource, name) for name in needs] for part in parts}
         if not parts:
             self._replaced.add(stack.name)
             if not is_implied:
-                self.draft.leave_out(one, "it applies only Flux's own objects")
+                self.draft.leave_out(resource, "it applies only Flux's own objects")
 
     def _read(self, fields: Fields, stack: StackDraft) -> list[Name]:
         """Returns what it depends on."""
-        one, home = fields.resource, self.name_of(fields.resource)[1]
+        resource, home = fields.resource, self.name_of(fields.resource)[1]
         stack.set(
             target=self._target(fields, stack),
             namespace=fields.take("targetNamespace", str),
@@ -121,16 +127,18 @@ class Flux(Conversion):
             stack.set(prune=False)
         fields.skip("wait")  # gitsync always does.
         if fields.take("suspend", bool):
-            stack.lose(one, "spec.suspend", "it is suspended", observes=True)
-        if one.annotations.get("kustomize.toolkit.fluxcd.io/reconcile") == "disabled":
-            stack.lose(one, "metadata.annotations", "it is not reconciled", observes=True)
+            stack.lose(resource, "spec.suspend", "it is suspended", observes=True)
+        if resource.annotations.get("kustomize.toolkit.fluxcd.io/reconcile") == "disabled":
+            stack.lose(resource, "metadata.annotations", "it is not reconciled", observes=True)
         if fields.take("decryption", dict):
             stack.set(sops={"age_key": {"env": "SOPS_AGE_KEY"}})
-            stack.lose(one, "spec.decryption", "put the age key in SOPS_AGE_KEY, or edit `sops`")
+            stack.lose(
+                resource, "spec.decryption", "put the age key in SOPS_AGE_KEY, or edit `sops`"
+            )
         if "substitute_from" in stack.settings:
             if stack.settings.setdefault("namespace", home) != home:
                 reason = f"gitsync reads them in the stack's namespace, and Flux in {home}"
-                stack.lose(one, "spec.postBuild.substituteFrom", reason, observes=True)
+                stack.lose(resource, "spec.postBuild.substituteFrom", reason, observes=True)
         elif "substitute" in stack.settings:
             stack.set(substitute_strict=False)
         needs = [
@@ -155,7 +163,7 @@ class Flux(Conversion):
         return self.draft.target(context, {"type": "kubernetes", "context": context, **user})
 
     async def _parts(
-        self, one: Resource, stack: StackDraft, snapshot: Snapshot, is_shallow: bool
+        self, resource: Resource, stack: StackDraft, snapshot: Snapshot, is_shallow: bool
     ) -> list[StackDraft]:
         """Flux builds the kustomizations below a plain folder. Each becomes a stack of its own."""
         path, parts = stack.checked().path, [stack]
@@ -183,33 +191,33 @@ class Flux(Conversion):
             )
             if ignored:
                 reason = "gitsync does not read .sourceignore: `exclude` has what it matches now"
-                stack.lose(one, None, reason)
-        return [part for part in parts if await self._has_work(one, part, snapshot)]
+                stack.lose(resource, None, reason)
+        return [part for part in parts if await self._has_work(resource, part, snapshot)]
 
-    async def _has_work(self, one: Resource, stack: StackDraft, snapshot: Snapshot) -> bool:
+    async def _has_work(self, resource: Resource, stack: StackDraft, snapshot: Snapshot) -> bool:
         try:
             resources = await self.library.render(snapshot, stack)
         except GitsyncError as error:
-            stack.lose(one, None, f"it does not render: {error}", observes=True)
+            stack.lose(resource, None, f"it does not render: {error}", observes=True)
             return True
         theirs = [other for other in resources if WORD in other.ref.group]
-        self.note_declared(one, stack, theirs)
+        self.note_declared(resource, stack, theirs)
         self._covered.update(map(self.name_of, theirs))
         work = [other for other in resources if not _is_machinery(other)]
         if any(map(_is_installed_by_flux, resources)):
             stack.drop(labelSelector="=".join(_OWN_LABEL))
         for group, kind in sorted({(o.ref.group, o.ref.kind) for o in theirs if _is_machinery(o)}):
             stack.drop(group=re.escape(group), kind=kind)
-        if moved := _moved_by(Fields(one).peek("targetNamespace"), work):
+        if moved := _moved_by(Fields(resource).peek("targetNamespace"), work):
             reason = f"Flux moves {moved.ref} to it, and gitsync only fills in a missing namespace"
-            stack.lose(one, "spec.targetNamespace", reason, observes=True)
+            stack.lose(resource, "spec.targetNamespace", reason, observes=True)
         await carry_releases(self, stack, snapshot, work)
         return bool(work)
 
     def _link(self) -> None:
         for name, needs in self._needs.items():
             stack, names = self.draft.stacks[name], []
-            for one, need in needs:
+            for resource, need in needs:
                 wanted = self.stack_name(need)
                 is_stack = any(f"{other}/".startswith(f"{wanted}/") for other in self._needs)
                 if need in self.known and is_stack:
@@ -217,7 +225,7 @@ class Flux(Conversion):
                 else:
                     reason = f"{need[1]}/{need[2]} did not become a stack"
                     observes = wanted not in self._replaced
-                    stack.lose(one, "spec.dependsOn", reason, observes=observes)
+                    stack.lose(resource, "spec.dependsOn", reason, observes=observes)
             stack.set(depends_on=names)
 
 
@@ -244,8 +252,8 @@ def _is_machinery(resource: Resource) -> bool:
 
 
 def _moved_by(namespace: str | None, resources: Sequence[Resource]) -> Resource | None:
-    for one in resources if namespace else ():
-        own = one.ref.name if one.ref.kind == "Namespace" else one.ref.namespace
+    for resource in resources if namespace else ():
+        own = resource.ref.name if resource.ref.kind == "Namespace" else resource.ref.namespace
         if own not in (None, namespace):
-            return one
+            return resource
     return None

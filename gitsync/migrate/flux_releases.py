@@ -46,7 +46,10 @@ async def carry_releases(
     settings = stack.checked()
     decryptor = Decryptor(settings.sops, offline=True)
     job = Job(snapshot, as_stack(settings), Access.OFFLINE, decryptor, None)
-    sources = [*resources, *(one for kind in CHART_SOURCES for one in conversion.all_of(kind))]
+    sources = [
+        *resources,
+        *(resource for kind in CHART_SOURCES for resource in conversion.all_of(kind)),
+    ]
     for declared in filter(is_flux_release, resources):
         # `flux suspend` changes only the cluster's.
         live = conversion.known.get(conversion.name_of(declared), declared)

@@ -72,7 +72,7 @@ async def objects_in(
             else:
                 folder = place
                 resources = await library.render(snapshot, StackDraft(place, {"path": place}))
-            found += [(folder, one) for one in resources if word in one.ref.group]
+            found += [(folder, resource) for resource in resources if word in resource.ref.group]
         except GitsyncError as error:
             unread.append(Loss(place or ".", None, f"it could not be searched: {error}"))
     return found, unread
@@ -83,9 +83,9 @@ def _read(snapshot: Snapshot, path: str, word: str) -> list[Resource]:
         return []
     return [
         resource
-        for one in parse(content, path)
-        if isinstance(one.value, dict) and {"apiVersion", "kind"} <= one.value.keys()
-        for resource in resources_in(one.value, Origin(path, one.line))
+        for parsed in parse(content, path)
+        if isinstance(parsed.value, dict) and {"apiVersion", "kind"} <= parsed.value.keys()
+        for resource in resources_in(parsed.value, Origin(path, parsed.line))
     ]
 
 

@@ -31,7 +31,7 @@ class Checkout:
     @classmethod
     async def around(cls, folder: Path) -> "Checkout":
         folder = folder.resolve()
-        root = next((one for one in (folder, *folder.parents) if (one / ".git").exists()), None)
+        root = next((path for path in (folder, *folder.parents) if (path / ".git").exists()), None)
         if root is None:
             return cls(folder, "", None)
         argv = ["git", "config", "--get", "remote.origin.url"]

@@ -41,7 +41,7 @@ class Event(BaseModel):
         return self.health is Health.HEALTHY or self.unknown_because == "unreported"
 
     @property
-    def standing(self) -> tuple[State, Health | None, str | None, str | None]:
+    def summary(self) -> tuple[State, Health | None, str | None, str | None]:
         """An event that is not a run is news only if this differs from its topic's last."""
         return self.state, self.health, self.unknown_because, self.digest
 

@@ -9,7 +9,7 @@ from gitsync.model.change import Action, Cause, Change, Key
 from gitsync.model.provider import Deferral
 from gitsync.model.resource import Ref
 
-Slot = tuple[str, Key]  # A target's name, and a key on it.
+TargetKey = tuple[str, Key]  # A target's name, and a key on it.
 
 
 class Ruling(StrEnum):
@@ -48,9 +48,9 @@ class Plan:
     places: Mapping[str, str] = field(default_factory=dict)  # What each target really is.
     changes: tuple[Change, ...] = ()
     withheld: tuple[Change, ...] = ()  # Drift that is only reported.
-    waiting: Mapping[Slot, Wait] = field(default_factory=dict)  # Among `changes`.
+    waiting: Mapping[TargetKey, Wait] = field(default_factory=dict)  # Among `changes`.
     # Deletions that follow by themselves. One that an earlier plan showed is not among `changes`.
-    deferred: Mapping[Slot, tuple[Ref, Deferral]] = field(default_factory=dict)
+    deferred: Mapping[TargetKey, tuple[Ref, Deferral]] = field(default_factory=dict)
     size: int = 0  # How many resources the stack had before.
     declared: int = 0
     verdicts: tuple[Verdict, ...] = ()
@@ -62,13 +62,13 @@ class Plan:
         return [verdict.reason for verdict in self.verdicts if verdict.ruling is ruling]
 
 
-def slot_of(change: Change) -> Slot:
+def target_key_of(change: Change) -> TargetKey:
     return change.target, change.key
 
 
-def slot_text(change: Change) -> str:
+def target_key_text(change: Change) -> str:
     """Its slot as grants and `inherited` store it."""
-    return " ".join(slot_of(change))
+    return " ".join(target_key_of(change))
 
 
 def is_plain_repair(change: Change) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from secrets import token_hex
 from typing import Any, TypeGuard
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from gitsync.model.checks import CheckReport
 from gitsync.model.provider import Condition, Health, Output, Record
@@ -15,7 +15,7 @@ POD_GRACE_SECONDS = 60  # How long old Pods are expected to outlast a healthy ro
 
 
 @dataclass(frozen=True, slots=True)
-class Owned:
+class InventoryEntry:
     """One row of ownership. It goes by the real place, so two names for one cluster agree."""
 
     place: str
@@ -27,7 +27,7 @@ class Owned:
     generated: bool = False  # A hook whose name is for one run. It is cleared away unplanned.
 
     @property
-    def spot(self) -> tuple[str, str]:
+    def location_key(self) -> tuple[str, str]:
         return self.place, self.record.key
 
 
@@ -85,7 +85,7 @@ class Rollback(BaseModel):
         return state.in_force == self.content and self.content not in state.rollouts
 
 
-class Stay(BaseModel):
+class Release(BaseModel):
     """The time for which one rendered result was in force."""
 
     content: str
@@ -106,6 +106,8 @@ class Restored(BaseModel):
 
 
 class StackState(BaseModel):
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
     definition: str = ""
     captures: tuple[str, ...] = ()
     path: str = ""
@@ -139,7 +141,7 @@ class StackState(BaseModel):
     failure_hooks_ran: bool = False
     checks: list[CheckReport] = []
 
-    trail: list[Stay] = []  # Oldest first.
+    releases: list[Release] = Field(default=[], alias="trail")  # Oldest first.
     inherited: set[str] = set()  # What it adopted or had moved to it after its first revision.
     override: str | None = None  # The content for which someone broke glass.
     # For a promoted stack.
@@ -156,11 +158,14 @@ class StackState(BaseModel):
         """Whether deferred deletions are likely to be due soon, and so worth waiting for."""
         if self.deferred_since is None or self.outcome.state not in (State.SYNCED, State.DRIFTED):
             return False
-        healthy_since = self.trail[-1].healthy_since if self.trail else None
+        healthy_since = self.releases[-1].healthy_since if self.releases else None
         since = max(self.deferred_since, healthy_since or 0)
         return self.condition.is_ready and time.time() < since + POD_GRACE_SECONDS
 
     @property
     def pinned(self) -> set[str]:
         """The contents whose rendered form the store keeps."""
-        return {self.in_force or "", *(stay.content for stay in self.trail if stay.is_pinned)}
+        return {
+            self.in_force or "",
+            *(release.content for release in self.releases if release.is_pinned),
+        }

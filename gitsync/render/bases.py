@@ -22,12 +22,12 @@ class RemoteBases(Protocol):
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteBase:
     url: str
     ref: str | None
 
 
-def parse_base(text: str) -> tuple[Remote, str] | None:
+def parse_base(text: str) -> tuple[RemoteBase, str] | None:
     """A repository, and the folder in it. None for what is no git URL, such as a file's."""
     found = _BASE.fullmatch(text.strip())
     if not found or re.search(r"\.(ya?ml|json)$", text.partition("?")[0]):
@@ -35,13 +35,13 @@ def parse_base(text: str) -> tuple[Remote, str] | None:
     host = "https://github.com/" if found["host"].startswith("github.com") else found["host"]
     query = parse_qs(found["query"] or "")
     ref = next(iter(query.get("ref") or query.get("version") or ()), None)
-    return Remote(host + found["repository"], ref), found["path"]
+    return RemoteBase(host + found["repository"], ref), found["path"]
 
 
 class NotMounted(Exception):
     """Reading blocks and fetching does not, so the reader asks, and starts again."""
 
-    def __init__(self, remote: Remote, where: object) -> None:
+    def __init__(self, remote: RemoteBase, where: object) -> None:
         self.remote, self.where = remote, where
 
 
@@ -50,11 +50,11 @@ class WithBases:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.revision = snapshot.revision
-        self.folders: dict[Remote, str] = {}
+        self.folders: dict[RemoteBase, str] = {}
         self._own = snapshot
         self._mounted: dict[str, Snapshot] = {}
 
-    def mount(self, remote: Remote, snapshot: Snapshot) -> None:
+    def mount(self, remote: RemoteBase, snapshot: Snapshot) -> None:
         self.folders[remote] = f"{MOUNTS}/{len(self.folders)}"
         self._mounted[self.folders[remote]] = snapshot
 

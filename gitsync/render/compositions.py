@@ -52,13 +52,18 @@ class _Composition:
 
 def compose(job: Job, resources: Sequence[Resource]) -> list[Resource]:
     """Blocks. Compositions come from the stack's `compositions` folders, and from itself."""
-    definitions = [one for one in resources if _is_composition(one)]
+    definitions = [resource for resource in resources if _is_composition(resource)]
     for folder in job.stack.settings.compositions:
         definitions += filter(_is_composition, documents_in(job, folder, "compositions"))
     if not definitions:
         return list(resources)
     expansion = _Expansion(job, definitions)
-    return [part for one in resources if not _is_composition(one) for part in expansion.of(one, ())]
+    return [
+        part
+        for resource in resources
+        if not _is_composition(resource)
+        for part in expansion.of(resource, ())
+    ]
 
 
 def _is_composition(resource: Resource) -> bool:
@@ -71,17 +76,17 @@ class _Expansion:
         self._variables = job.variables()
         self._count = 0
         self._by_kind: dict[tuple[str, str], _Composition] = {}
-        for one in definitions:
-            if one.secret_paths:
-                cause = f"{one.ref}: a composition may not be encrypted"
-                raise GitsyncError(cause, where=one.origin, remedy="Encrypt its instances.")
-            spec = validated(Spec, one.body.get("spec"), one.ref, one.origin)
-            schemas.check_schema(spec.shape, one)
+        for resource in definitions:
+            if resource.secret_paths:
+                cause = f"{resource.ref}: a composition may not be encrypted"
+                raise GitsyncError(cause, where=resource.origin, remedy="Encrypt its instances.")
+            spec = validated(Spec, resource.body.get("spec"), resource.ref, resource.origin)
+            schemas.check_schema(spec.shape, resource)
             kind = spec.defines.apiVersion, spec.defines.kind
-            first = self._by_kind.setdefault(kind, _Composition(spec, one.origin))
+            first = self._by_kind.setdefault(kind, _Composition(spec, resource.origin))
             if first.spec != spec:
                 cause = f"{kind[1]} is defined twice, here and at {first.origin}"
-                raise GitsyncError(cause, where=one.origin, remedy="Remove one.")
+                raise GitsyncError(cause, where=resource.origin, remedy="Remove one.")
 
     def of(self, resource: Resource, within: tuple[str, ...]) -> Iterator[Resource]:
         composition = self._by_kind.get((resource.body["apiVersion"], resource.body["kind"]))

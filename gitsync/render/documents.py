@@ -43,14 +43,18 @@ def documents_in(job: Job, folder: str, setting: str) -> list[Resource]:
         remedy = f"Correct the stack's `{setting}`: its paths start at the repository's root."
         raise GitsyncError("no such folder", where=folder, remedy=remedy)
     by_file = render_documents(StackFolder(job.snapshot, path, ()), {}, job.decryptor)
-    return [one for some in by_file.values() for one in some]
+    return [resource for some in by_file.values() for resource in some]
 
 
 def _read(folder: StackFolder, path: str, count: int, decryptor: Decryptor) -> list[Resource]:
     resources: list[Resource] = []
     content = folder.snapshot.read(path)
     if format_of(content, path):
-        return [one for opened in decryptor.documents(content, path) for one in _of(opened, path)]
+        return [
+            resource
+            for opened in decryptor.documents(content, path)
+            for resource in _of(opened, path)
+        ]
     for parsed in parse_lazily(content, path):
         resources += resources_in(parsed.value, Origin(path, parsed.line, parsed.index))
         check_count(count + len(resources), folder.path)

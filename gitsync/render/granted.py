@@ -17,7 +17,7 @@ class Granted:
 
     async def look_up(self, ref: Ref, labels: str = "") -> Document | None:
         served = (await self.capabilities(0)).kinds.get(ref.api_version, ())
-        kind = next((one for one in served if one.kind == ref.kind), None)
+        kind = next((served_kind for served_kind in served if served_kind.kind == ref.kind), None)
         if kind is None:
             return None
         if (ref.api_version, ref.kind) == ("v1", "Namespace"):

@@ -94,7 +94,7 @@ def _stage(inputs: Inputs, decoys: dict[str, bytes], root: Path) -> None:
     if isinstance(asked, list) and "originAnnotations" not in asked:
         bodies[inputs.top] = top | {"buildMetadata": [*asked, "originAnnotations"]}
     understood = {path: [body] for path, body in bodies.items()}
-    understood |= {path: [one.value for one in some] for path, some in inputs.plugins.items()}
+    understood |= {path: [parsed.value for parsed in some] for path, some in inputs.plugins.items()}
     written = {path: as_yaml(documents) for path, documents in understood.items()}
     files = inputs.files | decoys | written
     copies = {copy: files[original] for copy, original in inputs.copies.items()}

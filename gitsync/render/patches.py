@@ -69,7 +69,7 @@ async def patched(
         raise GitsyncError(
             "a component here cannot have a remote base", where=missing.where, remedy=remedy
         ) from None
-    return [_restored(one, resources, folder) for one in await build(inputs)]
+    return [_restored(resource, resources, folder) for resource in await build(inputs)]
 
 
 def _numbered(body: Document, number: int) -> Document:

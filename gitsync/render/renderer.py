@@ -122,7 +122,7 @@ class Renderer:
         if not _has_kind(resources, "File"):
             return resources
         return await asyncio.to_thread(
-            lambda: [inline_from(one, job.snapshot, job.decryptor) for one in resources]
+            lambda: [inline_from(resource, job.snapshot, job.decryptor) for resource in resources]
         )
 
     async def _documents(self, job: Job, folder: StackFolder) -> list[Resource]:
@@ -139,7 +139,9 @@ class Renderer:
 
     def _cluster_of(self, stack: Stack) -> Inspectable | None:
         providers: list[object] = [self._providers.get(name) for name in stack.settings.target]
-        cluster = next((one for one in providers if isinstance(one, Inspectable)), None)
+        cluster = next(
+            (provider for provider in providers if isinstance(provider, Inspectable)), None
+        )
         grants = stack.settings.grants
         return Granted(cluster, grants) if cluster and grants else cluster
 
@@ -151,7 +153,7 @@ class Renderer:
 
 
 def _has_kind(resources: list[Resource], kind: str) -> bool:
-    return any(one.body["kind"] == kind for one in resources)
+    return any(resource.body["kind"] == kind for resource in resources)
 
 
 def _detect(folder: StackFolder) -> str:

@@ -67,7 +67,9 @@ class Decryptor:
         clear = parse(self._decrypt(content, form, path), path)
         if len(clear) != len(sealed):
             raise _malformed(path)
-        return [_opened(one, other.value, path) for one, other in zip(sealed, clear, strict=True)]
+        return [
+            _opened(parsed, other.value, path) for parsed, other in zip(sealed, clear, strict=True)
+        ]
 
     def manifests(self, content: bytes, path: str) -> Plain | None:
         """Like `documents`, for a program to read. None if the file is not encrypted."""

@@ -69,7 +69,7 @@ def _self_contained(expression: str, variables: Document) -> str:
 
 def _with_literal_names(expression: str, variables: Document) -> str:
     """The engine orders work by the names in `resources["…"]`, so they are computed now."""
-    found = next((one for one in _LIVE_INDEX.finditer(expression) if one[1]), None)
+    found = next((match for match in _LIVE_INDEX.finditer(expression) if match[1]), None)
     depth = 1
     for token in _BRACKET.finditer(expression, found.end()) if found else ():
         depth += {"[": 1, "]": -1}.get(token[0], 0)

@@ -79,7 +79,7 @@ def traced(resources: Sequence[Resource], others: Sequence[Resource] | None) -> 
 
 
 def _renamed(resource: Resource, candidates: list[Resource]) -> Resource | None:
-    alike = [one for one in candidates if one.origin == resource.origin]
+    alike = [candidate for candidate in candidates if candidate.origin == resource.origin]
     stem = resource.ref.name[:-_HASH_SUFFIX]
     found = next((o for o in alike if o.ref.name.startswith(stem)), alike[0] if alike else None)
     if found:

@@ -10,13 +10,13 @@ from secrets import token_hex
 
 import structlog
 
-from gitsync.engine.applying.convergence import PART_WAY
-from gitsync.engine.engine import Engine
-from gitsync.engine.queue import Cue, Trigger
+from gitsync.controller.engine import Engine
+from gitsync.controller.sync import PART_WAY
 from gitsync.model.errors import GitsyncError
-from gitsync.replicas.errands import Errands
+from gitsync.model.triggers import ReconcileRequest, Trigger
+from gitsync.replicas.forwarding import ForwardedCommands
 from gitsync.replicas.heartbeat import LEASE_SECONDS, Heartbeat
-from gitsync.replicas.shares import Shares
+from gitsync.replicas.sharding import Sharding
 from gitsync.store.database import Database
 from gitsync.store.replicas import News, Replicas, Shared
 
@@ -33,7 +33,7 @@ class Replica:
         self.leads = False  # The oldest replica speaks on the forges and sends alerts.
         self.on_lead: list[Callable[[], Awaitable[None]]] = []
         self.on_lapse: list[Callable[[], Awaitable[None]]] = []
-        self.on_beacon: list[Callable[[str], Awaitable[None]]] = []
+        self.on_topic: list[Callable[[str], Awaitable[None]]] = []
         self._engine = engine
         self._database = database
         self._table = Replicas(database)
@@ -47,11 +47,11 @@ class Replica:
         joined = time.monotonic()
         self._me = await self._table.join(name, serves, LEASE_SECONDS)
         heartbeat = Heartbeat(self._database, self._me, joined)
-        self._errands = Errands(engine, self._table, self._me, self._woken.set)
-        self._shares = Shares(engine, self._table, self._me, heartbeat, self._errands)
+        self._errands = ForwardedCommands(engine, self._table, self._me, self._woken.set)
+        self._shares = Sharding(engine, self._table, self._me, heartbeat, self._errands)
         engine.worker.leases = self._shares
         engine.planner.judges.append(self._shares.judge)
-        engine.sources.on_cue.append(lambda one: self._tell_of(one, token_hex(8)))
+        engine.sources.on_fetch_request.append(lambda one: self._tell_of(one, token_hex(8)))
         engine.sources.on_change.append(lambda one: self._tell_of(one, self._tips_of(one)))
         self._tasks.append(asyncio.create_task(self._live(heartbeat)))
         await self._catch_up()
@@ -114,24 +114,33 @@ class Replica:
             self.leads = True
 
     def _adopt(self, name: str, row: Shared) -> None:
-        engine, board, shares, stored = self._engine, self._engine.board, self._shares, row.stored
+        engine, status_cache, shares, stored = (
+            self._engine,
+            self._engine.status_cache,
+            self._shares,
+            row.stored,
+        )
         shares.holders[name], lease = row.holder, shares.held.get(name)
         if lease and row.epoch > lease.epoch:  # Someone has had it forgotten.
             shares.drop(name)
-        steering = board.pauses.get(name), board.rollbacks.get(name)
-        board.pauses[name], board.rollbacks[name] = stored.pause, stored.rollback
+        steering = status_cache.pauses.get(name), status_cache.rollbacks.get(name)
+        status_cache.pauses[name], status_cache.rollbacks[name] = stored.pause, stored.rollback
         if steering != (stored.pause, stored.rollback):
-            board.announce(name)
+            status_cache.announce(name)
             if name in shares.held and engine.is_following:
-                engine.worker.queue.add(name, Cue.of(Trigger.PAUSE, urgent=True))
+                engine.worker.queue.add(name, ReconcileRequest.of(Trigger.PAUSE, urgent=True))
         if name in shares.held:
             return
-        is_unknown = name not in board.states and name not in engine.sources.view.wanted
-        board.progress.pop(name, None)
+        is_unknown = (
+            name not in status_cache.states and name not in engine.sources.desired_state.stacks
+        )
+        status_cache.progress.pop(name, None)
         if stored.state.outcome == PART_WAY and shares.is_kept(name):
-            board.progress[name] = "applying"
+            status_cache.progress[name] = "applying"
         engine.config.publish(name, stored.state.outputs)
-        board.post(name, stored.state, is_seen=shares.is_kept(name) or name in board.checked)
+        status_cache.post(
+            name, stored.state, is_seen=shares.is_kept(name) or name in status_cache.checked
+        )
         if is_unknown and stored.state.in_force and engine.is_following:
             engine.spawn(engine.sources.read_again())  # Its folder came and went unseen.
 
@@ -143,20 +152,20 @@ class Replica:
             kind, _, repository = name.partition(" ")
             sources = self._engine.sources
             if kind != "fetch":
-                for tell in self.on_beacon:
+                for tell in self.on_topic:
                     await tell(name)
             elif repository in sources.by_name and value != self._tips_of(repository):
-                sources.cue(repository, is_ours=False)
+                sources.request_fetch(repository, is_ours=False)
 
     def _tips_of(self, repository: str) -> str:
         """Equal on replicas that have fetched the same."""
-        wanted = self._engine.sources.view.wanted.values()
-        tips = {one.revision or "" for one in wanted if one.stack.repository == repository}
+        desired = self._engine.sources.desired_state.stacks.values()
+        tips = {one.revision or "" for one in desired if one.stack.repository == repository}
         return " ".join(sorted(tips))
 
     def _tell_of(self, repository: str, value: str) -> None:
-        async def light() -> None:
+        async def publish() -> None:
             with contextlib.suppress(GitsyncError):  # The others poll, too.
-                await self._table.light(f"fetch {repository}", value)
+                await self._table.publish(f"fetch {repository}", value)
 
-        self._engine.spawn(light())
+        self._engine.spawn(publish())

@@ -18,7 +18,7 @@ _FOLDED_FROM = 80  # Lines of one stack's changes.
 
 
 @dataclass(frozen=True)
-class Layout:
+class CommentLayout:
     name: str  # The agent's.
     limit: int | None = GITHUB_LIMIT
     html: bool = True
@@ -32,7 +32,7 @@ def opening(name: str) -> str:
 
 def write_comment(
     report: Report,
-    layout: Layout,
+    layout: CommentLayout,
     approved: Mapping[str, str] | None = None,
     *,
     is_merged: bool = False,
@@ -63,7 +63,7 @@ def _overview(page: Page, stacks: list[StackReport]) -> None:
     if len(stacks) < 2:
         return
     counts = {stack.name: Counter(change.action for change in stack.changes) for stack in stacks}
-    actions = [action for action in Action if any(one[action] for one in counts.values())]
+    actions = [action for action in Action if any(count[action] for count in counts.values())]
     rows = [
         _row([page.code(s.name), *(str(counts[s.name][a] or "") for a in actions), _verdict(s)])
         for s in sorted(stacks, key=lambda stack: not (stack.failure or stack.holds))
@@ -140,7 +140,7 @@ def _details(page: Page, stack: StackReport, *, is_live: bool) -> None:
         page.fenced(diff_lines(stack.drift), "diff", folded=words)
 
 
-def _cut_notice(layout: Layout, report: Report) -> str:
+def _cut_notice(layout: CommentLayout, report: Report) -> str:
     command = f"`gitsync plan --ref {report.commit}`"
     where = (
         f"[The whole plan]({layout.link}), or run {command}" if layout.link else f"Run {command}"

@@ -8,20 +8,20 @@ from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.forge import Comment, PullRequest, User
 from gitsync.model.state import Approval
 from gitsync.review.comment import opening
-from gitsync.review.records import Record, Records
-from gitsync.review.site import Site
+from gitsync.review.context import ForgeContext
+from gitsync.review.records import PullRequestRecord, PullRequestRecords
 
 log = structlog.get_logger()
 
 
 class Conversation:
-    def __init__(self, site: Site, records: Records) -> None:
-        self._site = site
-        self._forge = site.forge
+    def __init__(self, forge_context: ForgeContext, records: PullRequestRecords) -> None:
+        self._forge_context = forge_context
+        self._forge = forge_context.forge
         self._records = records
         # Only at the very start, where no quotation and no comment of ours can put it.
         self._command = re.compile(
-            rf"/{re.escape(site.name)}[ \t]+(plan|approve)"
+            rf"/{re.escape(forge_context.name)}[ \t]+(plan|approve)"
             r"((?:[ \t]+[0-9a-f]{7,64})*)[ \t]*(\r?\n|$)"
         )
 
@@ -32,7 +32,7 @@ class Conversation:
         except TemporaryError:
             raise
         except GitsyncError as error:
-            log.warning("not trusted", repository=self._site.repository, error=str(error))
+            log.warning("not trusted", repository=self._forge_context.repository, error=str(error))
             return False
 
     async def is_trusted(self, pull: PullRequest) -> bool:
@@ -41,7 +41,7 @@ class Conversation:
             return False
         return await self.is_writer(pull.author) or pull.author == await self._forge.whoami()
 
-    async def listen(self, pull: PullRequest, record: Record) -> bool:
+    async def listen(self, pull: PullRequest, record: PullRequestRecord) -> bool:
         """Takes in new commands, and says whether one of them asks for a plan."""
         comments = await self._forge.comments(pull.number)
         wants_plan = False
@@ -61,9 +61,9 @@ class Conversation:
         await self._records.save(record)
         return wants_plan
 
-    async def say(self, record: Record, text: str) -> None:
+    async def say(self, record: PullRequestRecord, text: str) -> None:
         """Makes this our comment, unless it is already."""
-        digest = self._site.digest(text)
+        digest = self._forge_context.digest(text)
         if digest == record.comment_digest:
             return
         # If the reply is lost, the comment may be there: the next look must read them all again.
@@ -77,12 +77,16 @@ class Conversation:
         await self._records.save(record)
 
     async def _ours_among(self, comments: list[Comment]) -> str | None:
-        alike = [one for one in comments if one.body.startswith(opening(self._site.name))]
+        alike = [
+            comment
+            for comment in comments
+            if comment.body.startswith(opening(self._forge_context.name))
+        ]
         us = await self._forge.whoami() if alike else None
-        return next((one.id for one in alike if one.author == us), None)
+        return next((comment.id for comment in alike if comment.author == us), None)
 
 
-def _means_head(record: Record, pull: PullRequest, commits: list[str]) -> bool:
+def _means_head(record: PullRequestRecord, pull: PullRequest, commits: list[str]) -> bool:
     """A comment that was there when we first saw a commit may be about an earlier one.
 
     Only the whole id then proves otherwise: two commits can be made to start alike.
@@ -91,7 +95,9 @@ def _means_head(record: Record, pull: PullRequest, commits: list[str]) -> bool:
     return is_later or commits == [pull.head]
 
 
-def _approve(record: Record, pull: PullRequest, comment: Comment, digests: list[str]) -> None:
+def _approve(
+    record: PullRequestRecord, pull: PullRequest, comment: Comment, digests: list[str]
+) -> None:
     for stack, digest in record.offered.items():
         if digest in digests or (not digests and record.head == pull.head):
             record.approvals[stack] = Approval(digest=digest, actor=comment.author.name)

@@ -9,8 +9,8 @@ import structlog
 
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.forge import RateLimited, Status, Subject
-from gitsync.review.chores import Chores
-from gitsync.review.site import Site
+from gitsync.review.context import ForgeContext
+from gitsync.review.work_queue import ForgeWorkQueue
 from gitsync.store.forge_records import ForgeRecords
 
 log = structlog.get_logger()
@@ -20,7 +20,7 @@ _FAILURES_IN_A_ROW = 3  # One status may be at fault. More mean that the forge i
 
 
 @dataclass(frozen=True)
-class Notice:
+class OutboxEntry:
     subject: Subject
     status: Status
     stacks: tuple[str, ...] = ()  # Those that it speaks for.
@@ -39,7 +39,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class _Letter:
-    notice: Notice
+    notice: OutboxEntry
     written: float
     is_sent: bool = False
 
@@ -49,19 +49,21 @@ def _key_of(subject: Subject, context: str) -> str:
 
 
 class Outbox:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._letters = ForgeRecords(site.database, site.repository, "status", _Letter)
-        self._sending = Chores("post a status", self._send)
+    def __init__(self, forge_context: ForgeContext) -> None:
+        self._forge_context = forge_context
+        self._letters = ForgeRecords(
+            forge_context.database, forge_context.repository, "status", _Letter
+        )
+        self._sending = ForgeWorkQueue("post a status", self._send)
         self._tried: dict[str, float] = {}
 
     async def open(self) -> None:
         await self._letters.load()
 
     def start(self) -> None:
-        self._sending.ask(self._site.repository)
+        self._sending.ask(self._forge_context.repository)
 
-    def get(self, subject: Subject, context: str) -> Notice | None:
+    def get(self, subject: Subject, context: str) -> OutboxEntry | None:
         letter = self._letters.all.get(_key_of(subject, context))
         return letter.notice if letter else None
 
@@ -69,11 +71,11 @@ class Outbox:
     def backlog(self) -> int:
         return sum(not letter.is_sent for letter in self._letters.all.values())
 
-    def pending(self) -> list[Notice]:
+    def pending(self) -> list[OutboxEntry]:
         notices = (letter.notice for letter in self._letters.all.values())
         return [notice for notice in notices if notice.status.state == "pending"]
 
-    async def put(self, notices: Iterable[Notice]) -> None:
+    async def put(self, notices: Iterable[OutboxEntry]) -> None:
         """Returns once they are durable, and never waits for the forge."""
         news = {}
         for notice in notices:
@@ -110,7 +112,7 @@ class Outbox:
                 for pause in (0.0, 0.5, 1.0, 2.0):
                     await asyncio.sleep(problem.wait if isinstance(problem, RateLimited) else pause)
                     try:
-                        await self._send(self._site.repository)
+                        await self._send(self._forge_context.repository)
                         return
                     except TemporaryError as error:
                         problem = error
@@ -120,14 +122,14 @@ class Outbox:
             problem = error
         log.warning(
             "statuses are not posted, and wait in the state folder",
-            repository=self._site.repository,
+            repository=self._forge_context.repository,
             count=len(self._unsent()),
             error=str(problem),
         )
 
     def _unsent(self) -> list[str]:
         """Those that failed go last, and each commit's summary before its stacks."""
-        letters = {key: one for key, one in self._letters.all.items() if not one.is_sent}
+        letters = {key: letter for key, letter in self._letters.all.items() if not letter.is_sent}
         return sorted(letters, key=lambda key: (self._tried.get(key, 0.0), key.count("/")))
 
     async def _send(self, _repository: str) -> None:
@@ -136,7 +138,9 @@ class Outbox:
         while key := next((key for key in self._unsent() if key not in failed), None):
             letter = self._letters.all[key]
             try:
-                await self._site.forge.post_status(letter.notice.subject, letter.notice.status)
+                await self._forge_context.forge.post_status(
+                    letter.notice.subject, letter.notice.status
+                )
             except RateLimited:
                 raise
             except GitsyncError as error:

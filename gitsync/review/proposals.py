@@ -7,16 +7,16 @@ from collections.abc import Callable
 import structlog
 from pydantic import BaseModel
 
-from gitsync.engine.asking.roster import Roster
-from gitsync.engine.reading.catalog import Wanted
+from gitsync.commands.stacks import StackList
+from gitsync.discovery.desired import DesiredStack
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.plan import some_of
 from gitsync.model.provider import Access
 from gitsync.model.status import State
-from gitsync.review.chores import Chores
+from gitsync.review.context import ForgeContext
+from gitsync.review.merge_preview import MergePreviews
 from gitsync.review.proposing import Offer, describe, make_offer, title_of
-from gitsync.review.site import Site
-from gitsync.review.trial import Trials
+from gitsync.review.work_queue import ForgeWorkQueue
 from gitsync.store.forge_records import ForgeRecords
 
 log = structlog.get_logger()
@@ -33,82 +33,95 @@ class Proposal(BaseModel):
 
 
 class Proposals:
-    def __init__(self, site: Site, trials: Trials) -> None:
+    def __init__(self, forge_context: ForgeContext, merge_previews: MergePreviews) -> None:
         self.notes: dict[str, str] = {}  # By stack: what became of its drift.
         self.on_note: list[Callable[[], None]] = []
-        self._site = site
-        self._engine = site.engine
-        self._trials = trials
-        self._stored = ForgeRecords(site.database, site.repository, "proposal", Proposal)
-        self._chores = Chores("propose drift", self._attend)
+        self._forge_context = forge_context
+        self._engine = forge_context.engine
+        self._merge_previews = merge_previews
+        self._stored = ForgeRecords(
+            forge_context.database, forge_context.repository, "proposal", Proposal
+        )
+        self._work_queue = ForgeWorkQueue("propose drift", self._attend)
         self._handled: dict[str, tuple[str | None, str | None]] = {}
 
     async def open(self) -> None:
         await self._stored.load()
 
     def start(self) -> None:
-        self._engine.board.on_status.append(self._on_status)
-        for name in {*self._stored.all, *self._engine.board.checked}:
+        self._engine.status_cache.on_status.append(self._on_status)
+        for name in {*self._stored.all, *self._engine.status_cache.checked}:
             self._on_status(name)
 
     async def close(self) -> None:
-        await self._chores.close()
+        await self._work_queue.close()
 
     def on_sweep(self, open_numbers: set[int]) -> None:
         for name, proposal in self._stored.all.items():
             if proposal.number not in open_numbers:
-                self._chores.ask(name)
+                self._work_queue.ask(name)
 
     def _on_status(self, name: str) -> None:
         if name in self._stored.all or self._proposing(name):
-            self._chores.ask(name)
+            self._work_queue.ask(name)
 
-    def _proposing(self, name: str) -> Wanted | None:
-        wanted = self._engine.sources.view.wanted.get(name)
-        is_ours = wanted and wanted.stack.repository == self._site.repository
-        return wanted if wanted and is_ours and wanted.stack.settings.drift == "propose" else None
+    def _proposing(self, name: str) -> DesiredStack | None:
+        desired = self._engine.sources.desired_state.stacks.get(name)
+        is_ours = desired and desired.stack.repository == self._forge_context.repository
+        return (
+            desired if desired and is_ours and desired.stack.settings.drift == "propose" else None
+        )
 
     async def _attend(self, name: str) -> None:
         if proposal := self._stored.all.get(name):
             await self._heed(name, proposal)
-        wanted, status = self._proposing(name), Roster(self._engine).status(name)
-        if wanted and name not in self._engine.board.checked:
+        desired, status = self._proposing(name), StackList(self._engine).status(name)
+        if desired and name not in self._engine.status_cache.checked:
             return
-        if wanted is None or status.state is State.SYNCED:
+        if desired is None or status.state is State.SYNCED:
             self._handled.pop(name, None)
             await self._withdraw(name)
             self._note(name, None)
         elif status.state is State.DRIFTED:
             situation = (status.revision, status.digest)
             if self._handled.get(name) != situation:
-                await self._propose(wanted)
+                await self._propose(desired)
                 self._handled[name] = situation
 
     async def _heed(self, name: str, proposal: Proposal) -> None:
         """Acts on a merge or a close."""
-        pull = await self._site.forge.pull_request(proposal.number)
+        pull = await self._forge_context.forge.pull_request(proposal.number)
         if pull.state == "open":
             return
         if pull.state == "merged":
-            await self._engine.sources.refresh(self._site.repository)
+            await self._engine.sources.refresh(self._forge_context.repository)
         elif not proposal.is_withdrawn and self._proposing(name):
-            await self._site.approve(name, proposal.drift, f"closing pull request {pull.number}")
+            await self._forge_context.approve(
+                name, proposal.drift, f"closing pull request {pull.number}"
+            )
         await self._forget(name)
 
-    async def _propose(self, wanted: Wanted) -> None:
-        name, branch = wanted.stack.name, await self._site.branches.name_of(wanted.stack.ref)
-        base = await self._trials.base(branch) if branch else None
+    async def _propose(self, desired: DesiredStack) -> None:
+        name, branch = (
+            desired.stack.name,
+            await self._forge_context.branches.name_of(desired.stack.ref),
+        )
+        base = await self._merge_previews.base(branch) if branch else None
         if base is None or branch is None:
             self._note(name, "not proposed: the stack follows a tag")
             return
-        view = self._engine.sources.view
-        [preview] = await self._engine.previews.of_stacks(view, [name], Access.PREVIEW, fresh=False)
+        desired_state = self._engine.sources.desired_state
+        [preview] = await self._engine.previews.of_stacks(
+            desired_state, [name], Access.PREVIEW, fresh=False
+        )
         plan, rendered = preview.plan, preview.rendered
         if plan is None or rendered is None:
             raise TemporaryError(preview.status.message)
         if plan.changes or not plan.digest or plan.revision != base.snapshot.revision:
             return  # It has moved on, and its next status will say where to.
-        offer = await make_offer(self._site, self._trials, base, wanted, plan, rendered)
+        offer = await make_offer(
+            self._forge_context, self._merge_previews, base, desired, plan, rendered
+        )
         refusals = some_of((f"{change.ref}: {why}" for change, why in offer.refused), 3)
         notes = [f"not proposed: {refusals}"] if refusals else []
         if offer.commit:
@@ -123,41 +136,49 @@ class Proposals:
         self._note(name, "; ".join(notes))
 
     async def _publish(self, name: str, base: str, offer: Offer, drift: str) -> int:
-        site, old, branch = self._site, self._stored.all.get(name), self._branch(name)
-        files = site.digest({path: content.hex() for path, content in offer.files.items()})
-        title, text = title_of(name), describe(site, name, offer)
+        forge_context, old, branch = (
+            self._forge_context,
+            self._stored.all.get(name),
+            self._branch(name),
+        )
+        files = forge_context.digest({path: content.hex() for path, content in offer.files.items()})
+        title, text = title_of(name), describe(forge_context, name, offer)
         if old is None or old.files != files:
-            await site.mirror.fetch()
-            tip = site.branches.tip(branch)
-            if tip and not await site.branches.is_ours(tip):
+            await forge_context.mirror.fetch()
+            tip = forge_context.branches.tip(branch)
+            if tip and not await forge_context.branches.is_ours(tip):
                 cause = f"someone else has pushed to the branch {branch}"
                 raise GitsyncError(cause, remedy="Merge it or delete it.")
-            await site.branches.push(branch, offer.commit, replacing=tip)
+            await forge_context.branches.push(branch, offer.commit, replacing=tip)
         number = (
             old.number
             if old
-            else (await site.forge.open_pull_request(branch, base, title, text)).number
+            else (await forge_context.forge.open_pull_request(branch, base, title, text)).number
         )
-        new = Proposal(number=number, drift=drift, files=files, description=site.digest(text))
+        new = Proposal(
+            number=number, drift=drift, files=files, description=forge_context.digest(text)
+        )
         if old and old.description != new.description:
-            await site.forge.edit_pull_request(number, title, text)
+            await forge_context.forge.edit_pull_request(number, title, text)
         if new != old:
             await self._stored.save({name: new})
-            self._engine.sources.cue(site.repository)  # It needs its own `gitsync/plan`.
+            self._engine.sources.request_fetch(
+                forge_context.repository
+            )  # It needs its own `gitsync/plan`.
         return number
 
     async def _withdraw(self, name: str) -> None:
         if proposal := self._stored.all.get(name):
             await self._stored.save({name: proposal.model_copy(update={"is_withdrawn": True})})
-            await self._site.forge.close_pull_request(proposal.number)
+            await self._forge_context.forge.close_pull_request(proposal.number)
             await self._forget(name)
 
     async def _forget(self, name: str) -> None:
         await self._stored.save({name: None})
         self._handled.pop(name, None)
-        branches, branch = self._site.branches, self._branch(name)
+        branches, branch = self._forge_context.branches, self._branch(name)
         try:
-            await self._site.mirror.fetch()
+            await self._forge_context.mirror.fetch()
             if (tip := branches.tip(branch)) and await branches.is_ours(tip):
                 await branches.push(branch, None, replacing=tip)
         except GitsyncError as error:
@@ -166,7 +187,7 @@ class Proposals:
     def _branch(self, name: str) -> str:
         """Flat, because git cannot have both `a` and `a/b`, and still one for each stack."""
         mark = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
-        return f"{self._site.name}/drift/{re.sub(r'[^A-Za-z0-9_]+', '-', name)}-{mark}"
+        return f"{self._forge_context.name}/drift/{re.sub(r'[^A-Za-z0-9_]+', '-', name)}-{mark}"
 
     def _note(self, name: str, note: str | None) -> None:
         if note == self.notes.get(name):

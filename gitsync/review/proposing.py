@@ -3,18 +3,18 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from gitsync.engine.reading.catalog import Wanted
+from gitsync.discovery.desired import DesiredStack
 from gitsync.model.change import Change
 from gitsync.model.errors import GitsyncError, TemporaryError
-from gitsync.model.plan import Plan, Ruling, Slot, slot_of, some_of
+from gitsync.model.plan import Plan, Ruling, TargetKey, some_of, target_key_of
 from gitsync.model.provider import Access
 from gitsync.model.resource import Rendered, Resource
 from gitsync.model.status import ChangeReport
+from gitsync.review.context import ForgeContext
 from gitsync.review.diffs import diff_lines
 from gitsync.review.markdown import Page
-from gitsync.review.site import Site
-from gitsync.review.trial import Base, Trials
-from gitsync.review.write_back import Draft
+from gitsync.review.merge_preview import Base, MergePreviews
+from gitsync.review.write_back import DriftEdits
 
 
 @dataclass
@@ -24,9 +24,11 @@ class Offer:
     commit: str | None = None
     files: dict[str, bytes] = field(default_factory=dict)
 
-    def refuse(self, reasons: dict[Slot, str]) -> None:
-        self.refused += [(c, reasons[slot_of(c)]) for c in self.proposed if slot_of(c) in reasons]
-        self.proposed = [change for change in self.proposed if slot_of(change) not in reasons]
+    def refuse(self, reasons: dict[TargetKey, str]) -> None:
+        self.refused += [
+            (c, reasons[target_key_of(c)]) for c in self.proposed if target_key_of(c) in reasons
+        ]
+        self.proposed = [change for change in self.proposed if target_key_of(change) not in reasons]
 
 
 def title_of(stack: str) -> str:
@@ -36,26 +38,37 @@ def title_of(stack: str) -> str:
 
 
 async def make_offer(
-    site: Site, trials: Trials, base: Base, wanted: Wanted, plan: Plan, rendered: Rendered
+    forge_context: ForgeContext,
+    merge_previews: MergePreviews,
+    base: Base,
+    desired: DesiredStack,
+    plan: Plan,
+    rendered: Rendered,
 ) -> Offer:
-    declared = await site.engine.planner.declarations.get(wanted.stack, rendered, Access.PREVIEW)
-    resources = {slot: one.resource for slot, one in declared.by_slot.items()}
+    declared = await forge_context.engine.planner.declarations.get(
+        desired.stack, rendered, Access.PREVIEW
+    )
+    resources = {target_key: one.resource for target_key, one in declared.by_key.items()}
     offer = Offer(list(plan.withheld))
     while True:
-        draft = Draft(base.snapshot, wanted.stack.settings.path, {})
+        draft = DriftEdits(base.snapshot, desired.stack.settings.path, {})
         offer.refuse(await asyncio.to_thread(_write, draft, offer.proposed, resources))
         if not offer.proposed:
             return offer
         message = f"{title_of(plan.stack)}\n\nThese values were changed on the target.\n"
-        commit = await site.branches.commit(base.snapshot.revision, draft.files, message)
-        if not (faults := await _faults(site, trials, base, commit, plan, offer.proposed)):
+        commit = await forge_context.branches.commit(base.snapshot.revision, draft.files, message)
+        if not (
+            faults := await _faults(
+                forge_context, merge_previews, base, commit, plan, offer.proposed
+            )
+        ):
             offer.commit, offer.files = commit, draft.files
             return offer
         offer.refuse(faults)
 
 
-def describe(site: Site, stack: str, offer: Offer) -> str:
-    page = Page(site.forge.description_limit, html=site.forge.renders_html)
+def describe(forge_context: ForgeContext, stack: str, offer: Offer) -> str:
+    page = Page(forge_context.forge.description_limit, html=forge_context.forge.renders_html)
     page.add(f"The target of {page.code(stack)} no longer matches git.")
     page.add(
         "- **Merge** to keep the live values.",
@@ -79,38 +92,47 @@ def _towards_live(change: Change) -> ChangeReport:
     return report.model_copy(update={"fields": fields, "note": note})
 
 
-def _write(draft: Draft, changes: list[Change], resources: dict[Slot, Resource]) -> dict[Slot, str]:
+def _write(
+    draft: DriftEdits, changes: list[Change], resources: dict[TargetKey, Resource]
+) -> dict[TargetKey, str]:
     reasons = {}
     for change in changes:
         try:
-            if (resource := resources.get(slot_of(change))) is None:
+            if (resource := resources.get(target_key_of(change))) is None:
                 raise GitsyncError("git does not declare it")
             draft.write_back(change, resource)
         except TemporaryError:
             raise
         except GitsyncError as error:
-            reasons[slot_of(change)] = str(error)
+            reasons[target_key_of(change)] = str(error)
     return reasons
 
 
 async def _faults(
-    site: Site, trials: Trials, base: Base, commit: str, old: Plan, proposed: list[Change]
-) -> dict[Slot, str]:
+    forge_context: ForgeContext,
+    merge_previews: MergePreviews,
+    base: Base,
+    commit: str,
+    old: Plan,
+    proposed: list[Change],
+) -> dict[TargetKey, str]:
     """Plans the commit: merging it must leave these resources, and all others, as they are."""
-    slots = set(map(slot_of, proposed))
-    view, affected = await trials.affected(base, await site.mirror.snapshot(commit))
+    target_keys = set(map(target_key_of, proposed))
+    desired_state, affected = await merge_previews.affected(
+        base, await forge_context.mirror.snapshot(commit)
+    )
     names = list(dict.fromkeys([old.stack, *affected]))
-    ours, *others = await trials.previews(view, names, Access.PREVIEW)
+    ours, *others = await merge_previews.previews(desired_state, names, Access.PREVIEW)
     if ours.plan is None or ours.plan.reasons(Ruling.DENY):
-        return dict.fromkeys(slots, f"the edit would fail: {ours.status.message}")
+        return dict.fromkeys(target_keys, f"the edit would fail: {ours.status.message}")
     if touched := [p.status.name for p in others if p.plan is None or p.plan.changes]:
-        return dict.fromkeys(slots, f"its source is shared with {some_of(touched)}")
-    left = [c for c in (*ours.plan.changes, *ours.plan.withheld) if slot_of(c) in slots]
+        return dict.fromkeys(target_keys, f"its source is shared with {some_of(touched)}")
+    left = [c for c in (*ours.plan.changes, *ours.plan.withheld) if target_key_of(c) in target_keys]
     if not left and ours.plan.changes:
-        return dict.fromkeys(slots, f"the edit would also change {ours.plan.changes[0].ref}")
-    return {slot_of(change): _overridden(change) for change in left}
+        return dict.fromkeys(target_keys, f"the edit would also change {ours.plan.changes[0].ref}")
+    return {target_key_of(change): _overridden(change) for change in left}
 
 
 def _overridden(change: Change) -> str:
-    paths = some_of((one.path for one in change.fields), 3)
+    paths = some_of((field_change.path for field_change in change.fields), 3)
     return f"editing its source does not give the live {paths or 'value'}"

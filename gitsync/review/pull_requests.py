@@ -5,21 +5,21 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gitsync.engine.asking.roster import Roster
-from gitsync.engine.queue import Cue, Trigger
+from gitsync.commands.stacks import StackList
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.forge import PullRequest, Status, Subject
 from gitsync.model.provider import Access
 from gitsync.model.status import State
-from gitsync.review.chores import Chores
-from gitsync.review.comment import Layout, write_comment
+from gitsync.model.triggers import ReconcileRequest, Trigger
+from gitsync.review.comment import CommentLayout, write_comment
+from gitsync.review.context import ForgeContext
 from gitsync.review.conversation import Conversation
-from gitsync.review.outbox import Notice, Outbox
-from gitsync.review.records import Record, Records
+from gitsync.review.merge_preview import Base, MergePreview, MergePreviews
+from gitsync.review.outbox import Outbox, OutboxEntry
+from gitsync.review.records import PullRequestRecord, PullRequestRecords
 from gitsync.review.report import Report, StackReport
 from gitsync.review.reviewed import ReviewedGuard
-from gitsync.review.site import Site
-from gitsync.review.trial import Base, Trial, Trials
+from gitsync.review.work_queue import ForgeWorkQueue
 
 _QUICK_SECONDS = 2.0  # A plan that takes longer is announced as pending.
 _FIRST_RETRY_SECONDS = 15.0  # A failure may be the target's, and pass by itself.
@@ -38,28 +38,30 @@ class _Planned:
 
 
 class PullRequests:
-    def __init__(self, site: Site, outbox: Outbox, trials: Trials) -> None:
-        self.records = Records(site)
-        self.guard = ReviewedGuard(site, self.records, trials)
+    def __init__(
+        self, forge_context: ForgeContext, outbox: Outbox, merge_previews: MergePreviews
+    ) -> None:
+        self.records = PullRequestRecords(forge_context)
+        self.guard = ReviewedGuard(forge_context, self.records, merge_previews)
         self.on_sweep: list[Callable[[set[int]], None]] = []  # Told which are open.
-        self._site = site
-        self._engine = site.engine
+        self._forge_context = forge_context
+        self._engine = forge_context.engine
         self._outbox = outbox
-        self._trials = trials
-        self._conversation = Conversation(site, self.records)
-        self._context = f"{site.name}/plan"
-        self._sweeps = Chores("list pull requests", self._sweep)
-        self._visits = Chores("attend to a pull request", self._visit)
+        self._merge_previews = merge_previews
+        self._conversation = Conversation(forge_context, self.records)
+        self._context = f"{forge_context.name}/plan"
+        self._sweeps = ForgeWorkQueue("list pull requests", self._sweep)
+        self._visits = ForgeWorkQueue("attend to a pull request", self._visit)
         self._open: dict[int, PullRequest] = {}
         self._planned: dict[int, _Planned] = {}
         self._held: dict[int, dict[str, str]] = {}  # By merged pull request: stacks and digests.
 
     def start(self) -> None:
-        repository = self._site.repository
+        repository = self._forge_context.repository
         self._engine.sources.on_fetch.append(
             lambda name: self._sweeps.ask(name) if name == repository else None
         )
-        self._engine.board.on_status.append(self._on_status)
+        self._engine.status_cache.on_status.append(self._on_status)
         self._sweeps.ask(repository)
 
     async def close(self) -> None:
@@ -70,18 +72,18 @@ class PullRequests:
         for number, planned in self._planned.items():
             if name in planned.stacks and planned.stacks[name] != self._mark(name):
                 self._visits.ask(str(number))
-        is_held = self._engine.board.status(name).state is State.HELD
+        is_held = self._engine.status_cache.status(name).state is State.HELD
         if is_held or any(name in stacks for stacks in self._held.values()):
-            self._sweeps.ask(self._site.repository)
+            self._sweeps.ask(self._forge_context.repository)
 
     def _mark(self, name: str) -> object:
         """Changes when a plan of the stack may: a commit is applied, or drift comes or goes."""
-        state = self._engine.board.states.get(name)
-        is_paused = bool(self._engine.board.pauses.get(name))
+        state = self._engine.status_cache.states.get(name)
+        is_paused = bool(self._engine.status_cache.pauses.get(name))
         return state and (state.in_force, state.outcome.state, state.outcome.digest, is_paused)
 
     async def _sweep(self, _repository: str) -> None:
-        self._open = {pull.number: pull for pull in await self._site.forge.pull_requests()}
+        self._open = {pull.number: pull for pull in await self._forge_context.forge.pull_requests()}
         unfinished = {r.number for r in self.records if r.state == "open" or self._was_held(r)}
         for number in self._open.keys() | {n for n in unfinished if self._is_open(n)}:
             self._visits.ask(str(number))
@@ -95,26 +97,26 @@ class PullRequests:
         record = self.records.get(number)
         return record is not None and record.state == "open"
 
-    def _was_held(self, record: Record) -> bool:
+    def _was_held(self, record: PullRequestRecord) -> bool:
         return record.state == "merged" and record.shows_hold
 
     async def _held_merges(self) -> dict[int, dict[str, str]]:
         """Each held stack belongs to the newest merge that affected it, or else the newest."""
         held: dict[int, dict[str, str]] = {}
-        roster = Roster(self._engine)
-        for name, wanted in self._site.stacks.items():
-            status = roster.status(name)
-            if status.state is not State.HELD or not (status.digest and wanted.revision):
+        stack_list = StackList(self._engine)
+        for name, desired in self._forge_context.stacks.items():
+            status = stack_list.status(name)
+            if status.state is not State.HELD or not (status.digest and desired.revision):
                 continue
-            merges = await self.records.merges(wanted.stack, wanted.revision)
+            merges = await self.records.merges(desired.stack, desired.revision)
             numbers = [record.number for record in merges]
             commit, judged = self.guard.judged_by.get(name, (None, None))
-            if commit == wanted.revision and judged != numbers:  # The forge knows more by now.
+            if commit == desired.revision and judged != numbers:  # The forge knows more by now.
                 self.guard.judged_by[name] = commit, numbers
-                self._engine.worker.queue.add(name, Cue.of(Trigger.RETRY))
+                self._engine.worker.queue.add(name, ReconcileRequest.of(Trigger.RETRY))
             elif merges:
-                record = next((one for one in merges if name in one.shown), merges[0])
-                if name in record.shown or record.merge_commit == wanted.revision:
+                record = next((record for record in merges if name in record.shown), merges[0])
+                if name in record.shown or record.merge_commit == desired.revision:
                     held.setdefault(record.number, {})[name] = status.digest
         return held
 
@@ -122,7 +124,7 @@ class PullRequests:
         number = int(key)
         pull, known = self._open.get(number), self.records.get(number)
         if pull is None or (known and known.state != "open"):  # The list may be older than that.
-            pull = await self._site.forge.pull_request(number)
+            pull = await self._forge_context.forge.pull_request(number)
         record = await self.records.note(pull)
         if pull.state == "open":
             await self._keep_planned(pull, record)
@@ -132,16 +134,16 @@ class PullRequests:
         if pull.state == "merged" and (number in self._held or record.shows_hold):
             await self._follow_merge(pull, record)
 
-    async def _listen(self, pull: PullRequest, record: Record) -> bool:
+    async def _listen(self, pull: PullRequest, record: PullRequestRecord) -> bool:
         is_quiet = pull.activity and (record.head, record.activity) == (pull.head, pull.activity)
         return not is_quiet and await self._conversation.listen(pull, record)
 
-    async def _keep_planned(self, pull: PullRequest, record: Record) -> None:
+    async def _keep_planned(self, pull: PullRequest, record: PullRequestRecord) -> None:
         if not pull.head:
             return
         await self._settle_statuses(pull.number, pull.head, "superseded before it was planned")
         is_asked = await self._listen(pull, record)
-        base = await self._trials.base(pull.base_branch)
+        base = await self._merge_previews.base(pull.base_branch)
         old = self._planned.get(pull.number)
         commits = (pull.head, base.snapshot.revision if base else None)
         is_current = old and old.commits == commits and self._still_holds(old)
@@ -162,20 +164,22 @@ class PullRequests:
     async def _plan(
         self,
         pull: PullRequest,
-        record: Record,
+        record: PullRequestRecord,
         base: Base | None,
         commits: tuple[str, str | None],
         old: _Planned | None,
     ) -> _Planned:
         is_live = record.vouched == pull.head or await self._conversation.is_trusted(pull)
-        marks = {name: self._mark(name) for name in self._site.stacks}
-        trial = await self._trial(pull, base, is_live)
-        report = trial.report
+        marks = {name: self._mark(name) for name in self._forge_context.stacks}
+        merge_preview = await self._merge_preview(pull, base, is_live)
+        report = merge_preview.report
         # A forge may list it as open for a moment after the merge: what it showed must stand.
-        is_merging = trial.is_in_base and record.report and record.report.commit == pull.head
+        is_merging = (
+            merge_preview.is_in_base and record.report and record.report.commit == pull.head
+        )
         if is_merging or record.state != "open":
             return _Planned(commits, is_live, {})
-        await self._publish(pull, record, trial)
+        await self._publish(pull, record, merge_preview)
         planned = _Planned(
             commits, is_live, {s.name: marks.get(s.name) for s in report.stacks if is_live}
         )
@@ -189,46 +193,54 @@ class PullRequests:
             self._visits.ask(str(pull.number))
         return planned
 
-    async def _publish(self, pull: PullRequest, record: Record, trial: Trial) -> None:
+    async def _publish(
+        self, pull: PullRequest, record: PullRequestRecord, merge_preview: MergePreview
+    ) -> None:
         """Green invites a merge, so it waits for the comment, unless that can never be posted."""
         problem = None
         try:
-            await self._show(pull, record, trial.report)
-            record.shown = trial.shown
+            await self._show(pull, record, merge_preview.report)
+            record.shown = merge_preview.shown
         except GitsyncError as error:
-            if isinstance(error, TemporaryError) and trial.report.state == "success":
+            if isinstance(error, TemporaryError) and merge_preview.report.state == "success":
                 raise
             problem = error
-        record.report = trial.report
+        record.report = merge_preview.report
         await self.records.save(record)
         await self._post_status(pull.head)
         if problem:
             raise problem
 
-    async def _trial(self, pull: PullRequest, base: Base | None, is_live: bool) -> Trial:
-        work = asyncio.create_task(self._trials.of_pull_request(pull, base, is_live=is_live))
+    async def _merge_preview(
+        self, pull: PullRequest, base: Base | None, is_live: bool
+    ) -> MergePreview:
+        work = asyncio.create_task(
+            self._merge_previews.of_pull_request(pull, base, is_live=is_live)
+        )
         try:
             await asyncio.wait([work], timeout=_QUICK_SECONDS)
             subject = Subject(pull.head, pull_request=pull.number)
             if not work.done() and not self._outbox.get(subject, self._context):
-                link = self._site.pull_link(pull.number) or pull.link
+                link = self._forge_context.pull_link(pull.number) or pull.link
                 status = Status(self._context, "pending", "planning", link)
-                await self._outbox.put([Notice(subject, status)])
+                await self._outbox.put([OutboxEntry(subject, status)])
             return await work
         finally:
             work.cancel()
 
     async def _show(
-        self, pull: PullRequest, record: Record, report: Report, *, is_held: bool = False
+        self, pull: PullRequest, record: PullRequestRecord, report: Report, *, is_held: bool = False
     ) -> None:
         offered = {s.name: s.digest for s in report.stacks if s.digest and not s.failure}
         if report.is_empty and not record.comment:
             return
         given = record.approvals if is_held else record.spent | record.approvals
         approved = {n: a.actor for n, a in given.items() if a.digest == offered.get(n)}
-        forge = self._site.forge
-        link = self._site.pull_link(pull.number)
-        layout = Layout(self._site.name, forge.comment_limit, forge.renders_html, link)
+        forge = self._forge_context.forge
+        link = self._forge_context.pull_link(pull.number)
+        layout = CommentLayout(
+            self._forge_context.name, forge.comment_limit, forge.renders_html, link
+        )
         text = await asyncio.to_thread(write_comment, report, layout, approved, is_merged=is_held)
         # An approval that was written before this edit is for the plan that it replaces.
         is_another_plan = record.comment and offered != record.offered
@@ -242,26 +254,29 @@ class PullRequests:
     async def _post_status(self, head: str) -> None:
         """Pull requests that share a commit share its status, so it is the worst of theirs."""
         reports = {
-            record.number: (record.report, self._site.pull_link(record.number) or record.link)
+            record.number: (
+                record.report,
+                self._forge_context.pull_link(record.number) or record.link,
+            )
             for record in self.records
             if record.state == "open" and record.report and record.report.commit == head
         }
         if reports:
             report, link = min(reports.values(), key=lambda one: (one[0].state, one[0].is_empty))
             status = Status(self._context, report.state, report.summary, link)
-            await self._outbox.put(Notice(Subject(head, None, n), status) for n in reports)
+            await self._outbox.put(OutboxEntry(Subject(head, None, n), status) for n in reports)
 
     async def _settle_statuses(self, number: int, head: str | None, words: str) -> None:
         record = self.records.get(number)
         await self._outbox.put(
-            Notice(notice.subject, Status(self._context, "failure", words, notice.status.link))
+            OutboxEntry(notice.subject, Status(self._context, "failure", words, notice.status.link))
             for notice in self._outbox.pending()
             if notice.subject.pull_request == number and notice.subject.commit != head
         )
         if head is None and record and record.state == "closed":
             await self._post_status(record.head)
 
-    async def _follow_merge(self, pull: PullRequest, record: Record) -> None:
+    async def _follow_merge(self, pull: PullRequest, record: PullRequestRecord) -> None:
         await self._listen(pull, record)
         held = dict(self._held.get(pull.number, {}))
         for name, digest in list(held.items()):
@@ -270,12 +285,14 @@ class PullRequests:
                 await self._approve(record, name)
                 del held[name]
         if held and (held != record.offered or not record.shows_hold):
-            view = self._engine.sources.view
-            names = [name for name in held if name in view.wanted]
+            desired_state = self._engine.sources.desired_state
+            names = [name for name in held if name in desired_state.stacks]
             previews = await self._engine.previews.of_stacks(
-                view, names, Access.PREVIEW, fresh=False
+                desired_state, names, Access.PREVIEW, fresh=False
             )
-            stacks = [StackReport.of(p, self._engine, view, is_merged=True) for p in previews]
+            stacks = [
+                StackReport.of(p, self._engine, desired_state, is_merged=True) for p in previews
+            ]
             record.shows_hold = True
             report = Report(commit=record.merge_commit or "", stacks=stacks)
             await self._show(pull, record, report, is_held=True)
@@ -284,9 +301,9 @@ class PullRequests:
             record.shows_hold = False
         await self.records.save(record)
 
-    async def _approve(self, record: Record, name: str) -> None:
+    async def _approve(self, record: PullRequestRecord, name: str) -> None:
         approval = record.approvals[name]
         actor = f"{approval.actor} on pull request {record.number}"
-        await self._site.approve(name, approval.digest, actor)
+        await self._forge_context.approve(name, approval.digest, actor)
         record.spent[name] = record.approvals.pop(name)
         self._held.get(record.number, {}).pop(name, None)

@@ -8,9 +8,9 @@ from pydantic import BaseModel
 from gitsync.config.schema import Stack
 from gitsync.model.forge import PullRequest, PullRequestState
 from gitsync.model.state import Approval
+from gitsync.review.context import ForgeContext
 from gitsync.review.report import Report
 from gitsync.review.shown import Shown
-from gitsync.review.site import Site
 from gitsync.store.forge_records import ForgeRecords
 
 _ENDED_KEPT = 200
@@ -18,7 +18,7 @@ _COMMITS_BACK = 10
 _FORGE_LAG_SECONDS = 120.0  # After this long, a commit that is no merge will not become one.
 
 
-class Record(BaseModel):
+class PullRequestRecord(BaseModel):
     """Stored as JSON: new fields need defaults."""
 
     number: int
@@ -40,55 +40,57 @@ class Record(BaseModel):
     shows_hold: bool = False  # The comment is about a hold that came after the merge.
 
 
-class Records:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._stored = ForgeRecords(site.database, site.repository, "pull request", Record)
-        self.beacon = self._stored.beacon = f"pulls {site.repository}"
+class PullRequestRecords:
+    def __init__(self, forge_context: ForgeContext) -> None:
+        self._forge_context = forge_context
+        self._stored = ForgeRecords(
+            forge_context.database, forge_context.repository, "pull request", PullRequestRecord
+        )
+        self.topic = self._stored.topic = f"pulls {forge_context.repository}"
         self._first_asked: dict[str, float] = {}
 
     async def open(self, *, writes: bool) -> None:
         await self._stored.load(writes=writes)
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[PullRequestRecord]:
         return iter(list(self._stored.all.values()))
 
-    def get(self, number: int) -> Record | None:
+    def get(self, number: int) -> PullRequestRecord | None:
         return self._stored.all.get(str(number))
 
-    async def save(self, record: Record) -> None:
+    async def save(self, record: PullRequestRecord) -> None:
         await self._stored.save({str(record.number): record})
 
-    async def note(self, pull: PullRequest) -> Record:
+    async def note(self, pull: PullRequest) -> PullRequestRecord:
         """Its record, brought up to date with whether it is open, merged or closed."""
         record = self.get(pull.number)
         if record and (record.merge_commit or record.state == pull.state != "merged"):
             return record
-        record = record or Record(number=pull.number, link=pull.link)
+        record = record or PullRequestRecord(number=pull.number, link=pull.link)
         record.state, record.merge_commit = pull.state, pull.merge_commit
         record.ended = 0.0 if pull.state == "open" else time.time()
         await self.save(record)
-        ended = sorted((one for one in self if one.ended), key=lambda one: -one.ended)
-        await self._stored.save({str(one.number): None for one in ended[_ENDED_KEPT:]})
+        ended = sorted((record for record in self if record.ended), key=lambda one: -one.ended)
+        await self._stored.save({str(record.number): None for record in ended[_ENDED_KEPT:]})
         return record
 
-    async def merges(self, stack: Stack, commit: str) -> list[Record]:
+    async def merges(self, stack: Stack, commit: str) -> list[PullRequestRecord]:
         """Those merged up to this commit that the stack has yet to apply, newest first."""
-        if (branch := await self._site.branches.name_of(stack.ref)) is None:
+        if (branch := await self._forge_context.branches.name_of(stack.ref)) is None:
             return []
-        state = self._site.engine.board.states.get(stack.name)
+        state = self._forge_context.engine.status_cache.states.get(stack.name)
         since = state.applied_revision if state else None
-        commits = await self._site.branches.leading_to(commit, since, _COMMITS_BACK)
-        found = [await self._merged_as(one, branch) for one in commits]
+        commits = await self._forge_context.branches.leading_to(commit, since, _COMMITS_BACK)
+        found = [await self._merged_as(commit, branch) for commit in commits]
         return [record for record in found if record]
 
-    async def _merged_as(self, commit: str, branch: str) -> Record | None:
-        if record := next((one for one in self if one.merge_commit == commit), None):
+    async def _merged_as(self, commit: str, branch: str) -> PullRequestRecord | None:
+        if record := next((record for record in self if record.merge_commit == commit), None):
             return record
         now = time.monotonic()
         if self._first_asked.get(commit) == 0:
             return None
-        if pull := await self._site.forge.merged_pull_request(commit, branch):
+        if pull := await self._forge_context.forge.merged_pull_request(commit, branch):
             return await self.note(pull)
         if self._first_asked.setdefault(commit, now) < now - _FORGE_LAG_SECONDS:
             self._first_asked[commit] = 0

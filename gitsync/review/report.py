@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 from pydantic import BaseModel
 
 from gitsync.config.schema import StackSettings
-from gitsync.engine.engine import Engine
-from gitsync.engine.outcomes import waits_in_words
-from gitsync.engine.planning.previews import Preview
-from gitsync.engine.reading.catalog import View
+from gitsync.controller.engine import Engine
+from gitsync.controller.previews import Preview
+from gitsync.discovery.desired import DesiredState
 from gitsync.model.change import Action, Cause, Change
 from gitsync.model.forge import StatusState
 from gitsync.model.plan import Ruling, count_planned
 from gitsync.model.secrets import MASK
 from gitsync.model.status import ChangeReport, State
 from gitsync.model.wording import counted
+from gitsync.status.outcomes import waits_in_words
 
 _REVIEWED = "reviewed"  # The rule of the holds of `approval: reviewed`.
 _GATES = ("promote", "waves", "windows", "require_statuses")
@@ -31,9 +31,14 @@ class StackReport(BaseModel):
     waits: bool = False  # For a gate, or to be resumed.
 
     @classmethod
-    def of(cls, preview: Preview, engine: Engine, view: View, *, is_merged: bool) -> "StackReport":
+    def of(
+        cls, preview: Preview, engine: Engine, desired_state: DesiredState, *, is_merged: bool
+    ) -> "StackReport":
         status, plan = preview.status, preview.plan
-        wanted, state = view.wanted.get(status.name), engine.board.states.get(status.name)
+        desired, state = (
+            desired_state.stacks.get(status.name),
+            engine.status_cache.states.get(status.name),
+        )
         if plan is None:
             failure = status.message if status.state is State.FAILED else None
             return cls(name=status.name, failure=failure)
@@ -45,7 +50,7 @@ class StackReport(BaseModel):
         denials = plan.reasons(Ruling.DENY)
         notes = [*plan.reasons(Ruling.WARN), *plan.notes]
         everything = [*plan.changes, *plan.withheld]
-        if wanted and wanted.stack.settings.mode == "observe":
+        if desired and desired.stack.settings.mode == "observe":
             holds, notes = [], [*notes, "the stack is only observed, so nothing is applied"]
             everything = [c for c in everything if c.action is not Action.ADOPT or c.fields]
         elif state and state.content != state.in_force and plan.changes and not is_merged:
@@ -56,9 +61,9 @@ class StackReport(BaseModel):
         if status.state is State.PAUSED:
             notes.append("the stack is paused, so nothing is applied until it is resumed")
         gates = [f"it waits: {reason}" for reason in plan.reasons(Ruling.WAIT)]
-        if wanted and changes and not (is_merged or gates):
-            gates = _gates_after_merge(wanted.stack.settings)
-        back = engine.board.rollbacks.get(status.name)
+        if desired and changes and not (is_merged or gates):
+            gates = _gates_after_merge(desired.stack.settings)
+        back = engine.status_cache.rollbacks.get(status.name)
         is_kept_back = back and (back.actor or back.failed_content == plan.content)
         return cls(
             name=status.name,
@@ -109,14 +114,14 @@ class Report(BaseModel):
     def summary(self) -> str:
         """For a status, which is always masked, and so takes no text of a stranger's."""
         failures = [self.failure, *(stack.failure for stack in self.stacks)]
-        return next((one for one in failures if one and self.is_live), self.headline)
+        return next((failure for failure in failures if failure and self.is_live), self.headline)
 
 
 def report_of(previews: Sequence[Preview], engine: Engine, *, is_merged: bool) -> Report:
     """Of `gitsync plan`, leaving out the stacks that have nothing to show."""
     stacks = []
     for preview in previews:
-        stack = StackReport.of(preview, engine, engine.sources.view, is_merged=is_merged)
+        stack = StackReport.of(preview, engine, engine.sources.desired_state, is_merged=is_merged)
         if stack.failure or stack.holds or stack.changes or (is_merged and stack.drift):
             stacks.append(stack)
     revisions = (preview.status.revision for preview in previews)
@@ -137,7 +142,7 @@ def _apart_from(
     def identity(change: ChangeReport) -> object:
         return change.target, change.api_version, change.kind, change.namespace, change.name
 
-    drifted = {identity(one): one.fields for one in known if one.cause is Cause.DRIFT}
+    drifted = {identity(change): change.fields for change in known if change.cause is Cause.DRIFT}
     own, overwritten = [], []
     for change in changes:
         before = drifted.get(identity(change), []) if change.action is Action.UPDATE else []

@@ -9,9 +9,9 @@ from gitsync.config.schema import Stack
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.provider import Access
 from gitsync.model.state import Rollback
-from gitsync.review.chores import Chores
+from gitsync.review.context import ForgeContext
 from gitsync.review.markdown import Page
-from gitsync.review.site import Site
+from gitsync.review.work_queue import ForgeWorkQueue
 from gitsync.store.forge_records import ForgeRecords
 
 log = structlog.get_logger()
@@ -25,51 +25,53 @@ class Revert(BaseModel):
 
 
 class Reverts:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, forge_context: ForgeContext) -> None:
         self.on_note: list[Callable[[], None]] = []
-        self._site = site
-        self._board = site.engine.board
-        self._stored = ForgeRecords(site.database, site.repository, "revert", Revert)
-        self._chores = Chores("propose a revert", self._attend)
+        self._forge_context = forge_context
+        self._status_cache = forge_context.engine.status_cache
+        self._stored = ForgeRecords(
+            forge_context.database, forge_context.repository, "revert", Revert
+        )
+        self._work_queue = ForgeWorkQueue("propose a revert", self._attend)
 
     async def open(self) -> None:
         await self._stored.load()
 
     def start(self) -> None:
-        self._board.on_status.append(self._on_status)
-        for name in list(self._board.rollbacks):
+        self._status_cache.on_status.append(self._on_status)
+        for name in list(self._status_cache.rollbacks):
             self._on_status(name)
 
     async def close(self) -> None:
-        await self._chores.close()
+        await self._work_queue.close()
 
     async def finish(self) -> None:
         """After `gitsync sync` in a CI job, there may be no next start."""
-        for name in filter(self._owed, list(self._board.rollbacks)):
+        for name in filter(self._owed, list(self._status_cache.rollbacks)):
             try:
                 await self._attend(name)
             except GitsyncError as error:
                 log.warning("cannot propose a revert", stack=name, error=str(error))
 
     def note(self, name: str) -> str | None:
-        rollback, revert = self._board.rollbacks.get(name), self._stored.all.get(name)
+        rollback, revert = self._status_cache.rollbacks.get(name), self._stored.all.get(name)
         is_current = rollback and revert and revert.failed_revision == rollback.failed_revision
         return revert.note if revert and is_current else None
 
     def _owed(self, name: str) -> Rollback | None:
-        rollback = self._board.rollbacks.get(name)
+        rollback = self._status_cache.rollbacks.get(name)
         return rollback if rollback and not (rollback.actor or self.note(name)) else None
 
     def _on_status(self, name: str) -> None:
         if self._owed(name):
-            self._chores.ask(name)
+            self._work_queue.ask(name)
 
     async def _attend(self, name: str) -> None:
-        rollback, wanted = self._owed(name), self._site.stacks.get(name)
-        if not (rollback and rollback.failed_revision and wanted):
+        rollback, desired = self._owed(name), self._forge_context.stacks.get(name)
+        if not (rollback and rollback.failed_revision and desired):
             return
         try:
-            note = await self._propose(wanted.stack, rollback.failed_revision, rollback)
+            note = await self._propose(desired.stack, rollback.failed_revision, rollback)
         except TemporaryError:
             raise
         except GitsyncError as error:
@@ -80,31 +82,39 @@ class Reverts:
             tell()
 
     async def _propose(self, stack: Stack, failed: str, rollback: Rollback) -> str:
-        site, good = self._site, rollback.revision
-        if (base := await site.branches.name_of(stack.ref)) is None:
+        forge_context, good = self._forge_context, rollback.revision
+        if (base := await forge_context.branches.name_of(stack.ref)) is None:
             raise GitsyncError("the stack follows a tag")
         read = [path for one in (good, failed) for path in await self._paths_read(stack, one)]
-        if not (paths := await site.branches.differences(good, failed, within=read)):
+        if not (paths := await forge_context.branches.differences(good, failed, within=read)):
             raise GitsyncError("the change did not come from a file of this repository")
         # Stacks that fail for the same files share one pull request.
-        branch = f"{site.name}/revert/{failed[:12]}-{site.digest([good, paths])[:6]}"
+        branch = (
+            f"{forge_context.name}/revert/{failed[:12]}-{forge_context.digest([good, paths])[:6]}"
+        )
         title = f"Revert {failed[:12]}, which failed and was rolled back"
-        await site.mirror.fetch()
-        if site.branches.tip(branch) is None:
-            commit = await site.branches.restore(failed, good, set(paths), f"{title}\n")
-            await site.branches.push(branch, commit, replacing=None)
+        await forge_context.mirror.fetch()
+        if forge_context.branches.tip(branch) is None:
+            commit = await forge_context.branches.restore(failed, good, set(paths), f"{title}\n")
+            await forge_context.branches.push(branch, commit, replacing=None)
         text = self._description(stack, rollback, paths)
-        pull = await site.forge.open_pull_request(branch, base, title, text)
-        site.engine.sources.cue(site.repository)  # It needs its own `gitsync/plan`.
+        pull = await forge_context.forge.open_pull_request(branch, base, title, text)
+        forge_context.engine.sources.request_fetch(
+            forge_context.repository
+        )  # It needs its own `gitsync/plan`.
         return f"pull request {pull.number} reverts it"
 
     async def _paths_read(self, stack: Stack, revision: str) -> list[str]:
-        engine = self._site.engine
-        wanted = await engine.sources.at(stack, await self._site.mirror.snapshot(revision))
-        return await engine.planner.renders.paths_read(wanted, Access.PREVIEW)
+        engine = self._forge_context.engine
+        desired = await engine.sources.at(
+            stack, await self._forge_context.mirror.snapshot(revision)
+        )
+        return await engine.planner.renders.paths_read(desired, Access.PREVIEW)
 
     def _description(self, stack: Stack, rollback: Rollback, paths: list[str]) -> str:
-        page = Page(self._site.forge.description_limit, html=self._site.forge.renders_html)
+        page = Page(
+            self._forge_context.forge.description_limit, html=self._forge_context.forge.renders_html
+        )
         page.add(f"{page.code(stack.name)} failed: {page.code(rollback.reason)}")
         page.add(f"It runs {rollback.revision[:12]} again. This returns git to that too, for:")
         page.add(*page.some([f"- {page.code(path)}" for path in paths], 20, "- "))

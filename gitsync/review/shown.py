@@ -10,7 +10,7 @@ from gitsync.model.errors import GitsyncError
 from gitsync.model.plan import Plan, some_of
 from gitsync.model.provider import Access
 from gitsync.model.resource import Rendered
-from gitsync.review.site import Site
+from gitsync.review.context import ForgeContext
 
 
 class ShownChange(BaseModel):
@@ -29,12 +29,18 @@ class Shown(BaseModel):
     changes: dict[str, ShownChange]
 
 
-async def shown_of(site: Site, stack: Stack, plan: Plan, rendered: Rendered | None) -> Shown:
+async def shown_of(
+    forge_context: ForgeContext, stack: Stack, plan: Plan, rendered: Rendered | None
+) -> Shown:
     declared = {}
     if rendered and rendered.content == plan.content:
         try:
-            found = await site.engine.planner.declarations.get(stack, rendered, Access.PREVIEW)
-            declared = {slot: one.digest for slot, one in found.by_slot.items()}
+            found = await forge_context.engine.planner.declarations.get(
+                stack, rendered, Access.PREVIEW
+            )
+            declared = {
+                target_key: declared.digest for target_key, declared in found.by_key.items()
+            }
         except GitsyncError:
             pass  # It needs a kind that another stack brings. Only the same content will match.
 
@@ -44,7 +50,7 @@ async def shown_of(site: Site, stack: Stack, plan: Plan, rendered: Rendered | No
             name=str(change.ref),
             action=change.action,
             declared="" if is_gone else declared.get((change.target, change.subject)),
-            fields={f.path: site.digest([f.before, f.after]) for f in change.fields},
+            fields={f.path: forge_context.digest([f.before, f.after]) for f in change.fields},
             verified=change.verified,
             takes={casualty.key for casualty in change.takes},
         )
@@ -57,7 +63,7 @@ async def shown_of(site: Site, stack: Stack, plan: Plan, rendered: Rendered | No
 
 def differences(now: Shown, reviewed: Sequence[Shown]) -> list[str]:
     """For each change that none of the reviews showed, how it differs from the first's."""
-    found = ([_difference(now, key, one) for one in reviewed] for key in now.changes)
+    found = ([_difference(now, key, shown) for shown in reviewed] for key in now.changes)
     return [str(words[0]) for words in found if all(words)]
 
 

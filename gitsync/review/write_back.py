@@ -24,7 +24,7 @@ Edit = tuple[FieldPath, Any]  # None removes the field.
 
 
 @dataclass
-class Draft:
+class DriftEdits:
     """A revision's files, with the edits made so far."""
 
     snapshot: Snapshot
@@ -69,7 +69,7 @@ class Draft:
         for edit in edits:
             patch = set_field(patch, file, 0, *_for_patch(change, *edit))
         patches = settings.value.get("patches") or []
-        if not any(isinstance(one, dict) and one.get("path") == base_name for one in patches):
+        if not any(isinstance(patch, dict) and patch.get("path") == base_name for patch in patches):
             entry = {"path": base_name, "target": {"kind": ref.kind, "name": name}}
             listing = set_field(listing, index, settings.index, ("patches",), [*patches, entry])
         return {file: patch, index: listing}

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from gitsync.engine.planning.declared import Declaration
-from gitsync.engine.planning.late_values import LateValues
-from gitsync.engine.planning.ownership import Holdings
-from gitsync.engine.planning.planner import Planner, Request
+from gitsync.plan.declared import Declaration
+from gitsync.plan.late_values import LateValues
+from gitsync.plan.ownership import InventoryDiff
+from gitsync.plan.planner import Planner, PlanRequest
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,10 @@ class LiveStack:
     values: LateValues
 
     @classmethod
-    async def of(cls, planner: Planner, request: Request) -> "LiveStack":
+    async def of(cls, planner: Planner, request: PlanRequest) -> "LiveStack":
         stack = request.stack
         declaration = await planner.declarations.get(stack, request.rendered, request.access)
         places = await planner.targets.locate(stack.settings.target)
-        return cls(declaration, planner.late_values(request, Holdings.of(request.rows, places)))
+        return cls(
+            declaration, planner.late_values(request, InventoryDiff.of(request.rows, places))
+        )

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from gitsync.commands.commands import Caller, Commands
 from gitsync.config.schema import TokenSettings
 from gitsync.config.web import GroupSettings, OidcSettings
-from gitsync.engine.asking.commands import Caller, Commands
-from gitsync.engine.reading.catalog import matches
+from gitsync.discovery.desired import matches
 from gitsync.model.errors import GitsyncError
 from gitsync.server.switch import ON_METRICS_PORT
 from gitsync.store.sessions import Session, Sessions

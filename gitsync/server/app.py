@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException as RoutingError
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from gitsync.config.schema import TokenSettings
-from gitsync.engine.engine import Engine
+from gitsync.controller.engine import Engine
 from gitsync.model import limits
 from gitsync.model.errors import GitsyncError
 from gitsync.model.snapshot import Snapshot
@@ -24,7 +24,7 @@ from gitsync.server.middleware import EndingStreams, Guarded
 from gitsync.server.scope import Scoped
 
 if TYPE_CHECKING:
-    from gitsync.review.desk import Desk
+    from gitsync.review.reporter import ForgeReporter
 
 _DESCRIPTION = (
     "What the command line and the web page are made of. A token sees only the stacks of its "
@@ -61,7 +61,7 @@ async def openapi(_: Viewer, request: Request) -> dict[str, Any]:
 def create_app(
     engine: Engine,
     tokens: Sequence[TokenSettings],
-    desks: Mapping[str, "Desk"],
+    reporters: Mapping[str, "ForgeReporter"],
     read_folder: Callable[[Path], Snapshot] | None = None,
 ) -> FastAPI:
     """`read_folder` is given only where the caller is this very process, which needs no pages."""
@@ -73,7 +73,7 @@ def create_app(
         redirect_slashes=False,  # Behind a proxy it would redirect to the wrong scheme.
     )
     app.state.engine, app.state.tokens, app.state.read_folder = engine, tokens, read_folder
-    app.state.desks, app.state.bursts = desks, webhooks.Bursts(engine.sources.cue)
+    app.state.reporters, app.state.bursts = reporters, webhooks.Bursts(engine.sources.request_fetch)
     app.state.oidc, app.state.stopping = engine.config.oidc, asyncio.Event()
     app.state.guesses = Guesses()
     for router in api.ROUTERS:

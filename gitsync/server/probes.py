@@ -11,7 +11,7 @@ router = APIRouter()
 @router.get("/healthz")
 async def healthz(request: Request) -> dict[str, str]:
     """Fails when the loop is stuck. A remote or a target that is down does not change it."""
-    if problem := request.app.state.insight.pulse.problem():
+    if problem := request.app.state.observability.liveness.problem():
         raise HTTPException(503, f"the loop is stuck: {problem}")
     return {"status": "ok"}
 
@@ -27,5 +27,5 @@ async def readyz(request: Request) -> dict[str, str]:
 @router.get("/metrics", response_class=PlainTextResponse, dependencies=[Depends(may_read_metrics)])
 async def metrics(request: Request) -> PlainTextResponse:
     """In Prometheus' text format. With `metrics_listen` it needs a token for all stacks here."""
-    text = await request.app.state.insight.metrics.exposition()
+    text = await request.app.state.observability.metrics.exposition()
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

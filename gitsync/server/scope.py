@@ -16,8 +16,8 @@ from pydantic import BaseModel
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gitsync.engine.asking.graph import UNSEEN
-from gitsync.engine.engine import Engine
+from gitsync.commands.graph import UNSEEN
+from gitsync.controller.engine import Engine
 from gitsync.model.plan import Ruling
 
 Value = TypeVar("Value")
@@ -88,7 +88,7 @@ class ScopeFilter:
 
     def _is_hidden(self, name: str) -> bool:
         engine = self._engine
-        known = (engine.sources.view.wanted, engine.board.states, self._proposed)
+        known = (engine.sources.desired_state.stacks, engine.status_cache.states, self._proposed)
         return any(name in names for names in known) and not self._may_see(name)
 
 

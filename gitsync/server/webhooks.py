@@ -10,7 +10,7 @@ import structlog
 from fastapi import APIRouter, HTTPException, Request
 from starlette.requests import ClientDisconnect
 
-from gitsync.engine.engine import Engine
+from gitsync.controller.engine import Engine
 from gitsync.model import limits
 from gitsync.model.errors import GitsyncError
 
@@ -27,8 +27,8 @@ _BURST_FROM = 16
 class Bursts:
     """A few hooks each ask for a fetch at once. The rest of a burst share one, a moment later."""
 
-    def __init__(self, cue: Callable[[str], None]) -> None:
-        self._cue = cue
+    def __init__(self, reconcile_request: Callable[[str], None]) -> None:
+        self._reconcile_request = reconcile_request
         self._counts: Counter[str] = Counter()
 
     def hook(self, repository: str) -> None:
@@ -36,12 +36,12 @@ class Bursts:
             asyncio.get_running_loop().call_later(_BURST_SECONDS, self._end, repository)
         self._counts[repository] += 1
         if self._counts[repository] < _BURST_FROM:
-            self._cue(repository)
+            self._reconcile_request(repository)
 
     def _end(self, repository: str) -> None:
         count = self._counts.pop(repository)
         if count >= _BURST_FROM:
-            self._cue(repository)
+            self._reconcile_request(repository)
         if count >= 2 * _BURST_FROM:  # It is still going: the next seconds begin as a burst.
             self._counts[repository] = _BURST_FROM - 1
             asyncio.get_running_loop().call_later(_BURST_SECONDS, self._end, repository)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from gitsync.model.errors import GitsyncError
-from gitsync.source.objects import Found, Objects
-from gitsync.source.tree import Kind, Node
+from gitsync.source.objects import GitObject, Objects
+from gitsync.source.tree import Kind, TreeNode
 
 _GITLINK = 0o160000
 _KINDS: dict[int, Kind | None] = {stat.S_IFDIR: "folder", stat.S_IFLNK: "link", _GITLINK: None}
@@ -19,17 +19,19 @@ class GitNode:
     kind: Kind
     id: str
     path: str  # Within its own repository.
-    submodules: Mapping[str, Node]
+    submodules: Mapping[str, TreeNode]
 
     @classmethod
-    def root(cls, objects: Objects, commit: Found, submodules: Mapping[str, Node]) -> "GitNode":
+    def root(
+        cls, objects: Objects, commit: GitObject, submodules: Mapping[str, TreeNode]
+    ) -> "GitNode":
         tree = commit.content.partition(b"\n")[0].removeprefix(b"tree ").decode()
         return cls(objects, "folder", tree, "", submodules)
 
     def names(self) -> Iterable[str]:
         return self.objects.tree(self.id)
 
-    def child(self, name: str) -> Node | None:
+    def child(self, name: str) -> TreeNode | None:
         entry = self.objects.tree(self.id).get(name)
         if entry is None:
             return None
@@ -59,7 +61,7 @@ class Unavailable:
     def names(self) -> Iterable[str]:
         raise copy.copy(self.error)
 
-    def child(self, name: str) -> Node | None:
+    def child(self, name: str) -> TreeNode | None:
         raise copy.copy(self.error)
 
     def read(self) -> bytes:

@@ -17,7 +17,7 @@ from gitsync.model.snapshot import Snapshot
 from gitsync.source.commits import Unavailable
 from gitsync.source.git import HOW_TO_GET, environment
 from gitsync.source.objects import TooLarge
-from gitsync.source.tree import Kind, Node, TreeSnapshot
+from gitsync.source.tree import Kind, TreeNode, TreeSnapshot
 
 _TIMEOUT = 120
 
@@ -33,7 +33,7 @@ class _Folder:
     kind: Kind = "folder"
 
     def __init__(self) -> None:
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, TreeNode] = {}
 
     @functools.cached_property
     def id(self) -> str:
@@ -43,7 +43,7 @@ class _Folder:
     def names(self) -> Iterable[str]:
         return self.nodes
 
-    def child(self, name: str) -> Node | None:
+    def child(self, name: str) -> TreeNode | None:
         return self.nodes.get(name)
 
     def read(self) -> bytes:
@@ -74,7 +74,7 @@ class _File:
     def names(self) -> Iterable[str]:
         return ()
 
-    def child(self, name: str) -> Node | None:
+    def child(self, name: str) -> TreeNode | None:
         return None
 
     def read(self) -> bytes:
@@ -112,7 +112,7 @@ def _scan(root: Path) -> _Folder:
         # The index may list files of a folder that has since become a link.
         if path.parent.resolve() != path.parent or not (node := _node(path, is_submodule)):
             continue
-        folder: Node = top
+        folder: TreeNode = top
         for parent in name.split("/")[:-1]:
             if isinstance(folder, _Folder):
                 folder = folder.nodes.setdefault(parent, _Folder())
@@ -121,7 +121,7 @@ def _scan(root: Path) -> _Folder:
     return top
 
 
-def _node(path: Path, is_submodule: bool) -> Node | None:
+def _node(path: Path, is_submodule: bool) -> TreeNode | None:
     try:
         status = path.lstat()
     except (FileNotFoundError, NotADirectoryError):

@@ -12,7 +12,7 @@ from gitsync.model.snapshot import Snapshot
 from gitsync.source.address import Address
 from gitsync.source.clone import Clone
 from gitsync.source.git import Git
-from gitsync.source.objects import Found
+from gitsync.source.objects import GitObject
 from gitsync.source.refs import Refs
 from gitsync.source.submodules import Submodules
 from gitsync.source.tree import TreeSnapshot
@@ -86,7 +86,7 @@ class Mirror:
             return refs
         raise TemporaryError("it has not been fetched yet", remedy="Check that it can be reached.")
 
-    def _commit_at(self, ref: GitRef) -> Found:
+    def _commit_at(self, ref: GitRef) -> GitObject:
         object_id = self._refs().choose(ref)
         if commit := self.clone.objects.commit(object_id):
             return commit
@@ -98,14 +98,14 @@ class Mirror:
             raise self.clone.objects.damaged()
         raise GitsyncError(f"{ref} does not name a commit", remedy="Tag a commit.")
 
-    def _commit_named(self, revision: str) -> Found:
+    def _commit_named(self, revision: str) -> GitObject:
         if commit := self.clone.objects.commit(self._refs().named(revision)):
             return commit
         raise GitsyncError(
             f"{revision} names no commit, or more than one", remedy="Push it, or give its whole id."
         )
 
-    async def _snapshot_of(self, commit: Found) -> Snapshot:
+    async def _snapshot_of(self, commit: GitObject) -> Snapshot:
         return TreeSnapshot(commit.id, await self._submodules.mount(self.clone, commit))
 
     @contextlib.contextmanager

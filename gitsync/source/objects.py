@@ -23,7 +23,7 @@ _SILENCE_MS = 60_000
 TreeEntry = tuple[int, str]  # A mode and an id.
 
 
-class Found(NamedTuple):
+class GitObject(NamedTuple):
     id: str
     content: bytes
 
@@ -60,7 +60,7 @@ class Objects:
             self._entries += len(entries) + 1
         return entries
 
-    def commit(self, object_id: str) -> Found | None:
+    def commit(self, object_id: str) -> GitObject | None:
         """The commit that an id names, through any annotated tags."""
         self._commits.add(object_id)
         return self._ask(f"{object_id}^{{commit}}")
@@ -95,7 +95,7 @@ class Objects:
             for mode, name, binary_id in entry.findall(self.read(object_id))
         }
 
-    def _ask(self, name: str) -> Found | None:
+    def _ask(self, name: str) -> GitObject | None:
         with self._lock:
             # An old process may have died, or may still see a mirror that has been rebuilt.
             for _ in range(2 if self._batch else 1):
@@ -138,7 +138,7 @@ class _Batch:
         self._ready.register(self._answers, select.POLLIN)
         self.stop = weakref.finalize(self, _end, process)
 
-    def ask(self, name: str) -> Found | None:
+    def ask(self, name: str) -> GitObject | None:
         os.write(self._questions, f"{name}\n".encode())
         answer = bytearray()
         while b"\n" not in answer:
@@ -152,7 +152,7 @@ class _Batch:
             raise TooLarge
         while len(content) <= size:
             content += self._receive()
-        return Found(words[0], bytes(content[:size]))
+        return GitObject(words[0], bytes(content[:size]))
 
     def _receive(self) -> bytes:
         if not self._ready.poll(_SILENCE_MS):

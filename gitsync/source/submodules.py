@@ -10,8 +10,8 @@ from gitsync.source.address import Address, without_user
 from gitsync.source.clone import Clone
 from gitsync.source.commits import GitNode, Unavailable
 from gitsync.source.git import Git
-from gitsync.source.objects import Found
-from gitsync.source.tree import Node
+from gitsync.source.objects import GitObject
+from gitsync.source.tree import TreeNode
 
 _DEEPEST = 8
 _CACHED_LISTS = 64
@@ -27,7 +27,7 @@ class Submodules:
         self._lists: dict[str, dict[str, str]] = {}
         self._fetches: dict[tuple[Address, str], tuple[asyncio.Task[None], float]] = {}
 
-    async def mount(self, clone: Clone, commit: Found, at: tuple[str, ...] = ()) -> Node:
+    async def mount(self, clone: Clone, commit: GitObject, at: tuple[str, ...] = ()) -> TreeNode:
         """The commit's root. `at` holds the paths of the submodules that it is inside."""
         bare = GitNode.root(clone.objects, commit, {})
         urls = await self._urls(clone, bare)
@@ -39,7 +39,7 @@ class Submodules:
         )
         return GitNode.root(clone.objects, commit, dict(zip(pinned, nodes, strict=True)))
 
-    async def mount_unchanged(self, clone: Clone, commit: Found, base: Found) -> Node:
+    async def mount_unchanged(self, clone: Clone, commit: GitObject, base: GitObject) -> TreeNode:
         """With only the submodules that `base` has, so that the commit chooses no fetch."""
         bare, trusted = GitNode.root(clone.objects, commit, {}), await self.mount(clone, base)
         known = trusted.submodules if isinstance(trusted, GitNode) else {}
@@ -67,7 +67,7 @@ class Submodules:
         for clone in self._clones.values():
             await asyncio.to_thread(clone.objects.close)
 
-    async def _mount_one(self, parent: Clone, url: str, pin: str, at: tuple[str, ...]) -> Node:
+    async def _mount_one(self, parent: Clone, url: str, pin: str, at: tuple[str, ...]) -> TreeNode:
         try:
             if len(at) > _DEEPEST:
                 raise GitsyncError(f"nested more than {_DEEPEST} deep", remedy="Flatten them.")
@@ -82,7 +82,7 @@ class Submodules:
             kind = TemporaryError if isinstance(error, TemporaryError) else GitsyncError
             return Unavailable(pin, kind(error.cause, where=where, remedy=error.remedy))
 
-    async def _commit(self, clone: Clone, pin: str) -> Found:
+    async def _commit(self, clone: Clone, pin: str) -> GitObject:
         clone.mark_used()
         if not clone.is_damaged and (found := await asyncio.to_thread(clone.objects.commit, pin)):
             return found
@@ -138,7 +138,7 @@ def _pinned_commits(root: GitNode, urls: dict[str, str]) -> dict[str, str]:
     """The listed paths that really are submodules."""
     pinned = {}
     for path in urls:
-        node: Node | None = root
+        node: TreeNode | None = root
         for name in path.split("/"):
             node = node.child(name) if isinstance(node, GitNode) and node.kind == "folder" else None
         if isinstance(node, Unavailable):

@@ -16,7 +16,7 @@ _MOST_LINKS = 40
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:"
 
 
-class Node(Protocol):
+class TreeNode(Protocol):
     @property
     def kind(self) -> Kind: ...
 
@@ -25,18 +25,18 @@ class Node(Protocol):
 
     def names(self) -> Iterable[str]: ...
 
-    def child(self, name: str) -> "Node | None": ...
+    def child(self, name: str) -> "TreeNode | None": ...
 
     def read(self) -> bytes:
         """A file's content or a link's text. May raise TooLarge."""
 
 
 class TreeSnapshot:
-    def __init__(self, revision: str, root: Node) -> None:
+    def __init__(self, revision: str, root: TreeNode) -> None:
         self.revision = revision
         self._root = root
         self._folders: dict[str, Entry] = {}  # Each stack's is asked for twice a commit.
-        self._listed: dict[str, tuple[str, Node]] = {}  # Their children are asked for next.
+        self._listed: dict[str, tuple[str, TreeNode]] = {}  # Their children are asked for next.
 
     def find(self, path: str) -> Entry | None:
         if path in self._folders:
@@ -78,7 +78,7 @@ class TreeSnapshot:
             )
         return content
 
-    def _follow(self, path: str) -> tuple[str, Node | None]:
+    def _follow(self, path: str) -> tuple[str, TreeNode | None]:
         if path.startswith("/"):
             raise _leaves(path, None)
         parent, _, name = path.rpartition("/")
@@ -111,7 +111,7 @@ class TreeSnapshot:
         return "/".join(names), nodes[-1]
 
 
-def _link_text(node: Node, path: str, links: list[str]) -> str:
+def _link_text(node: TreeNode, path: str, links: list[str]) -> str:
     if len(links) > _MOST_LINKS:
         raise GitsyncError("a loop of links", where=path, remedy="Point one at a real file.")
     text = os.fsdecode(_content(node, path))
@@ -120,7 +120,7 @@ def _link_text(node: Node, path: str, links: list[str]) -> str:
     return text
 
 
-def _content(node: Node, path: str) -> bytes:
+def _content(node: TreeNode, path: str) -> bytes:
     try:
         return node.read()
     except TooLarge:

@@ -47,7 +47,7 @@ def back_up(database: Database, folder: StateFolder, key: str, file: Path) -> in
                 count = _copy_tables(source, into)
                 shared = [_File(path, 0o600, c) for path, c in source.execute(select(tables.shelf))]
             _FILES.create(into)
-            taken = {one.path for one in shared}
+            taken = {file.path for file in shared}
             for one in (*shared, *(f for f in _files_of(folder) if f.path not in taken)):
                 sealed = one._replace(content=copy.vault.seal(one.content))
                 into.execute(_FILES.insert(), sealed._asdict())
@@ -102,15 +102,15 @@ def _fill(
             remedy = "Use a new state folder or an empty database, with no agent on it."
             raise GitsyncError("the store to be filled is in use", remedy=remedy)
         count = _copy_tables(source, into)
-        for one in files:
-            if database.is_shared and _is_shared(one):
-                into.execute(tables.shelf.delete().where(tables.shelf.c.path == one.path))
-                into.execute(tables.shelf.insert(), {"path": one.path, "content": one.content})
+        for file in files:
+            if database.is_shared and _is_shared(file):
+                into.execute(tables.shelf.delete().where(tables.shelf.c.path == file.path))
+                into.execute(tables.shelf.insert(), {"path": file.path, "content": file.content})
             else:
-                path = folder.path / one.path
+                path = folder.path / file.path
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.touch(one.mode)
-                path.write_bytes(one.content)
+                path.touch(file.mode)
+                path.write_bytes(file.content)
         for table in (tables.runs, tables.events) if database.is_shared else ():
             sequence = func.pg_get_serial_sequence(table.name, "id")
             into.execute(select(func.setval(sequence, func.max(table.c.id))))
@@ -139,7 +139,7 @@ def _files_of(folder: StateFolder) -> Iterator[_File]:
             yield _File(str(name), path.stat().st_mode & 0o777, path.read_bytes())
 
     for top in (folder.renders, folder.target("")):
-        yield from (one for one in walk(top) if not one.path.endswith("/initialised"))
+        yield from (file for file in walk(top) if not file.path.endswith("/initialised"))
 
 
 def _is_shared(file: _File) -> bool:

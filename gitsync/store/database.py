@@ -82,10 +82,10 @@ class Database:
         if self.is_shared:
             connection.exec_driver_sql(f"NOTIFY {_CHANNEL}")
 
-    def light(self, connection: Connection, beacon: str, value: str) -> None:
+    def publish(self, connection: Connection, topic: str, value: str) -> None:
         if self.is_shared:
-            connection.execute(beacons.delete().where(beacons.c.name == beacon))
-            connection.execute(beacons.insert(), {"name": beacon, "value": value})
+            connection.execute(beacons.delete().where(beacons.c.name == topic))
+            connection.execute(beacons.insert(), {"name": topic, "value": value})
             self.notify(connection)
 
     async def listen(self, wake: Callable[[], None]) -> None:

@@ -35,8 +35,8 @@ class Events(Tables):
         if moved:
             stale = forge_records.delete().where(_IS_STANDING, forge_records.c.key.in_(moved))
             connection.execute(stale)
-            standings = [{**_STANDING, "key": key, "record": one} for key, one in moved.items()]
-            connection.execute(forge_records.insert(), standings)
+            latest_events = [{**_STANDING, "key": key, "record": one} for key, one in moved.items()]
+            connection.execute(forge_records.insert(), latest_events)
         if rows:
             connection.execute(events.insert(), rows)
             floor = connection.execute(_NEWEST).scalar_one() - self.keep
@@ -73,7 +73,7 @@ class Events(Tables):
         )
 
     @transaction
-    def standings(self, connection: Connection) -> tuple[int, list[Event]]:
+    def latest_events(self, connection: Connection) -> tuple[int, list[Event]]:
         """The newest id, and where each topic stood then. The lock makes the two agree."""
         rows = connection.execute(select(forge_records.c.record).where(_IS_STANDING))
         found = [self.database.unpack(Event, row.record) for row in rows]
@@ -85,4 +85,4 @@ def _is_news(event: Event, last: Event | None) -> bool:
         return True
     if last is None:
         return event.type == "state" or event.state is not State.SYNCED
-    return event.standing != last.standing
+    return event.summary != last.summary

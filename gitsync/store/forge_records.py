@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 class ForgeRecords(Generic[Value]):
     def __init__(self, database: Database, repository: str, kind: str, shape: type[Value]) -> None:
         self.all: dict[str, Value] = {}
-        self.beacon: str | None = None  # Set it if other replicas read these.
+        self.topic: str | None = None  # Set it if other replicas read these.
         self._database = database
         self._shape = shape
         self._writes = False
@@ -44,8 +44,8 @@ class ForgeRecords(Generic[Value]):
                 if record:
                     row = {**self._place, "key": key, "record": record}
                     connection.execute(forge_records.insert(), row)
-            if self.beacon:
-                self._database.light(connection, self.beacon, token_hex(8))
+            if self.topic:
+                self._database.publish(connection, self.topic, token_hex(8))
 
         self._note(records)
         if not (records and self._writes):

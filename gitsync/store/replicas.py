@@ -31,7 +31,7 @@ class Shared:
 
 
 @dataclass(frozen=True)
-class Errand:
+class ForwardedCommand:
     id: int
     asker: int
     stack: str
@@ -45,7 +45,7 @@ class News:
     version: int
     stacks: dict[str, Shared]  # Those changed since the version asked for.
     beacons: dict[str, str]
-    errands: list[Errand]
+    errands: list[ForwardedCommand]
 
 
 def renew(connection: Connection, member: int, seconds: float) -> bool:
@@ -82,7 +82,7 @@ class Replicas(Tables):
             max((row.version for row in rows), default=since),
             {row.name: Shared(store.stored(row, ()), row.epoch, row.holder) for row in rows},
             {row.name: row.value for row in connection.execute(select(beacons))},
-            [Errand(*row) for row in connection.execute(asked)],
+            [ForwardedCommand(*row) for row in connection.execute(asked)],
         )
 
     @transaction
@@ -106,8 +106,8 @@ class Replicas(Tables):
                 changed(self.database, connection, lease.stack, epoch=lease.epoch + 1, holder=None)
 
     @transaction
-    def light(self, connection: Connection, name: str, value: str) -> None:
-        self.database.light(connection, name, value)
+    def publish(self, connection: Connection, name: str, value: str) -> None:
+        self.database.publish(connection, name, value)
 
     @transaction
     def ask(

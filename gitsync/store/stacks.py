@@ -11,11 +11,19 @@ from gitsync.model.errors import Interrupted, TemporaryError
 from gitsync.model.masking import remember_secrets
 from gitsync.model.provider import Record
 from gitsync.model.resource import Document, Rendered
-from gitsync.model.state import Approval, Owned, Pause, Restored, Rollback, StackState, is_in_effect
+from gitsync.model.state import (
+    Approval,
+    InventoryEntry,
+    Pause,
+    Restored,
+    Rollback,
+    StackState,
+    is_in_effect,
+)
 from gitsync.store.database import Database, Tables, reading, transaction
 from gitsync.store.tables import RESTORED, facts, pins, resources, stacks
 
-Spot = tuple[str, str]  # A place, and a key there.
+LocationKey = tuple[str, str]  # A place, and a key there.
 Value = TypeVar("Value")
 
 _KEYS_A_QUERY = 500
@@ -71,7 +79,7 @@ class Stored:
     state: StackState = field(default_factory=StackState)
     approval: Approval | None = None
     pause: Pause | None = None
-    owned: Sequence[Owned] = ()
+    owned: Sequence[InventoryEntry] = ()
     rollback: Rollback | None = None
 
 
@@ -79,8 +87,10 @@ class Stored:
 class Batch:
     """What one transaction writes."""
 
-    rows: dict[Spot, Owned | None] = field(default_factory=dict)  # None gives a resource up.
-    taken_from: dict[Spot, str] = field(default_factory=dict)  # Moves, by former owner.
+    rows: dict[LocationKey, InventoryEntry | None] = field(
+        default_factory=dict
+    )  # None gives a resource up.
+    taken_from: dict[LocationKey, str] = field(default_factory=dict)  # Moves, by former owner.
     state: Document | None = None  # A StackState as JSON: the pass goes on changing its own.
     pin: Rendered | None = None
     drop_old_pins: bool = False
@@ -93,7 +103,7 @@ class Batch:
 @dataclass(frozen=True)
 class Written:
     paused: bool
-    owned_by_others: dict[Spot, str]  # These rows were left as they are.
+    owned_by_others: dict[LocationKey, str]  # These rows were left as they are.
 
 
 class Stacks(Tables):
@@ -115,13 +125,17 @@ class Stacks(Tables):
         owned = [self._owned(found, known.get(found.record)) for found in rows]
         if rows:
             self._records[stack] = {
-                r.record: one.record for r, one in zip(rows, owned, strict=True)
+                r.record: entry.record for r, entry in zip(rows, owned, strict=True)
             }
         return self.stored(row, owned) if row else Stored(self._new_state())
 
     @reading
-    def owners(self, connection: Connection, spots: Collection[Spot]) -> dict[Spot, Owned]:
-        return {(row.place, row.key): self._owned(row) for row in _rows_at(connection, spots)}
+    def owners(
+        self, connection: Connection, location_keys: Collection[LocationKey]
+    ) -> dict[LocationKey, InventoryEntry]:
+        return {
+            (row.place, row.key): self._owned(row) for row in _rows_at(connection, location_keys)
+        }
 
     @reading
     def owning(self, connection: Connection) -> set[str]:
@@ -215,7 +229,9 @@ class Stacks(Tables):
         connection.execute(pins.delete().where(pins.c.stack == stack))
         return connection.execute(resources.delete().where(resources.c.stack == stack)).rowcount
 
-    def _write_rows(self, connection: Connection, stack: str, batch: Batch) -> dict[Spot, str]:
+    def _write_rows(
+        self, connection: Connection, stack: str, batch: Batch
+    ) -> dict[LocationKey, str]:
         kept, dropped = [], []
         for (place, key), owned in batch.rows.items():
             was = batch.taken_from.get((place, key), stack)
@@ -225,7 +241,11 @@ class Stacks(Tables):
             else:
                 dropped.append(row)
         statements = ((_DISOWN, dropped), (_OWN, kept))
-        written = sum(connection.execute(one, rows).rowcount for one, rows in statements if rows)
+        written = sum(
+            connection.execute(text_clause, rows).rowcount
+            for text_clause, rows in statements
+            if rows
+        )
         if written == len(batch.rows):
             return {}
         return {
@@ -250,7 +270,7 @@ class Stacks(Tables):
         packed = self.database.pack(rollback) if rollback else None
         changed(self.database, connection, stack, rollback=packed)
 
-    def _columns(self, owned: Owned) -> dict[str, object]:
+    def _columns(self, owned: InventoryEntry) -> dict[str, object]:
         return {
             "target": owned.target,
             "protected": owned.protected,
@@ -259,13 +279,13 @@ class Stacks(Tables):
             "record": self.database.pack(owned.record),
         }
 
-    def _owned(self, row: Row[Any], known: Record | None = None) -> Owned:
+    def _owned(self, row: Row[Any], known: Record | None = None) -> InventoryEntry:
         record = known or self.database.unpack(Record, row.record)
-        return Owned(
+        return InventoryEntry(
             row.place, row.target, row.stack, record, row.protected, row.hook, row.generated
         )
 
-    def stored(self, row: Row[Any], owned: Sequence[Owned]) -> Stored:
+    def stored(self, row: Row[Any], owned: Sequence[InventoryEntry]) -> Stored:
         return Stored(
             self._optional(StackState, row.state) or self._new_state(),
             self._optional(Approval, row.approval),
@@ -297,9 +317,9 @@ def changed(database: Database, connection: Connection, stack: str, **values: ob
     database.notify(connection)
 
 
-def _rows_at(connection: Connection, spots: Collection[Spot]) -> Iterator[Row[Any]]:
-    for place in {place for place, _ in spots}:
-        keys = [key for at, key in spots if at == place]
+def _rows_at(connection: Connection, location_keys: Collection[LocationKey]) -> Iterator[Row[Any]]:
+    for place in {place for place, _ in location_keys}:
+        keys = [key for at, key in location_keys if at == place]
         for start in range(0, len(keys), _KEYS_A_QUERY):
             some = keys[start : start + _KEYS_A_QUERY]
             yield from connection.execute(_OWNED_AT, {"at": place, "keys": some})

@@ -76,9 +76,9 @@ class Scene:
         return {name: one["data"]["value"] for name, one in found.items()}
 
     def is_applied(self):
-        wanted = {name: str(value) for name, (_, value) in self.declared.items()}
+        desired = {name: str(value) for name, (_, value) in self.declared.items()}
         live = {name: value for name, value in self.live().items() if "hook-" not in name}
-        return live == wanted | {"bystander": "0"}
+        return live == desired | {"bystander": "0"}
 
     def let_write(self, count):
         """Returns after that many changes in the cluster, or when no more seem to come."""

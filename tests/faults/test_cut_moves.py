@@ -4,10 +4,10 @@ import pytest
 
 from gitsync.model.errors import TemporaryError
 from gitsync.providers.kubernetes.applying import Applying
-from tests.engine.rig import Rig, things
-from tests.engine.test_interruptions import kill_at
+from tests.controller.rig import Rig, things
+from tests.controller.test_interruptions import kill_at
 from tests.faults.scene import config_map
-from tests.insight.rig import Served
+from tests.observability.rig import Served
 
 
 @pytest.mark.parametrize("way", ["b", "bc"])

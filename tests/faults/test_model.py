@@ -11,7 +11,7 @@ import pytest
 import structlog
 
 from gitsync.model.errors import GitsyncError
-from tests.engine.rig import Rig, thing
+from tests.controller.rig import Rig, thing
 from tests.faults.referee import SICK, Referee
 from tests.faults.sizes import size
 from tests.support.processes import eventually
@@ -170,11 +170,11 @@ class Story:
         async def differences():
             await self.approve()
             live = {name: one["spec"]["n"] for name, one in world.objects.items()}
-            wanted = {name: n for name, (_, n) in self.declared.items()} | {"bystander": 0}
+            desired = {name: n for name, (_, n) in self.declared.items()} | {"bystander": 0}
             owners = [(n, stack) for stack in STACKS for n in await self.rigs[0].owned(stack)]
             states = {rig.status(stack).state for rig in self.rigs for stack in STACKS}
             return [
-                *(live.items() ^ wanted.items()),
+                *(live.items() ^ desired.items()),
                 *({*owners} ^ {(name, stack) for name, (stack, _) in self.declared.items()}),
                 *(states - {"synced"}),
             ]
@@ -212,7 +212,7 @@ class Story:
     def is_quiet(self):
         return all(
             rig.engine.worker.queue.is_idle(f"apps/{stack}")
-            and rig.engine.board.status(f"apps/{stack}").revision == self.head
+            and rig.engine.status_cache.status(f"apps/{stack}").revision == self.head
             for rig in self.rigs
             for stack in STACKS
         )

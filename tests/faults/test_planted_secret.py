@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from tests.faults.sizes import soak_only
-from tests.insight.rig import Inbox
+from tests.observability.rig import Inbox
 from tests.review.team import HOOK_SECRET, Team
 from tests.support.postgres import PASSWORD
 from tests.support.processes import until

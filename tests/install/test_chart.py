@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gitsync.engine import engine
+from gitsync.controller import engine
 from gitsync.providers.opentofu import keeper
 from tests.support.processes import need, until
 from tests.support.project import Project

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from gitsync.engine.planning.annotations import directives_of
 from gitsync.model.provider import Access
+from gitsync.plan.annotations import directives_of
 
 SITE = """
 apiVersion: gitsync/v1

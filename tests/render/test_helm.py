@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gitsync.engine.planning.annotations import directives_of
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access
 from gitsync.model.resource import Origin, Resource
 from gitsync.model.trees import merged
+from gitsync.plan.annotations import directives_of
 from gitsync.render import scratch
 from gitsync.render.helm import archives, skeletons, versions
 from gitsync.render.helm.settling import Inputs, Settling

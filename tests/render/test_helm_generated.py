@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from gitsync.model.provider import Access
 from gitsync.providers.kubernetes import KubernetesProvider
-from gitsync.render.helm.program import Run
-from tests.engine.rig import Rig, acts
+from gitsync.render.helm.program import HelmRun
+from tests.controller.rig import Rig, acts
 from tests.support.charts import archive, chart
 from tests.support.processes import eventually, need
 
@@ -213,7 +213,7 @@ data:
   key: {{ $cert.Key | b64enc }}
 """
     await release.upgrade(template, password="from-git")
-    wanted = release.engine.sources.view.wanted["apps/a"]
+    wanted = release.engine.sources.desired_state.stacks["apps/a"]
     [secret] = (await release.engine.planner.renders.get(wanted, Access.APPLY)).resources
     assert secret.generated_paths == ("data.kept", "data.random")
 
@@ -222,7 +222,7 @@ data:
 async def test_a_choice_among_few_values_is_sampled_more_often(render, monkeypatch, call, runs):
     template = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {a: '{{ CALL }}'}}"
     dependency = archive(chart("inner", templates={"a.yaml": template.replace("CALL", call)}))
-    started, resources = [], Run.resources
-    monkeypatch.setattr(Run, "resources", lambda *given: started.append(1) or resources(*given))
+    started, resources = [], HelmRun.resources
+    monkeypatch.setattr(HelmRun, "resources", lambda *given: started.append(1) or resources(*given))
     await render(chart(folder="app") | {"app/charts/inner-1.0.0.tgz": dependency})
     assert len(started) == runs

@@ -1,6 +1,6 @@
 import pytest
 
-from gitsync.render.bases import Remote, parse_base
+from gitsync.render.bases import RemoteBase, parse_base
 from tests.support.git_servers import GitHttp
 from tests.support.processes import need
 from tests.support.project import file_manifest
@@ -20,7 +20,7 @@ HOST = "https://git.example.com"
     ],
 )
 def test_a_base_is_a_repository_a_ref_and_a_folder(text, url, ref, path):
-    assert parse_base(text) == (Remote(url, ref), path)
+    assert parse_base(text) == (RemoteBase(url, ref), path)
 
 
 @pytest.mark.parametrize("text", ["../base", "a/b/c", f"{HOST}/a/b/install.yaml"])

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.replicas import heartbeat, replica
-from gitsync.replicas.shares import assignee
-from tests.engine.rig import Rig, acts, thing, things
-from tests.engine.world import World
+from gitsync.replicas.sharding import assignee
+from tests.controller.rig import Rig, acts, thing, things
+from tests.controller.world import World
 from tests.support.processes import eventually
 from tests.support.relay import Relay
 
@@ -68,7 +68,7 @@ async def test_stacks_spread_out_and_a_cue_on_one_replica_reaches_all(fleet):
     assert held(first) and not held(first) & held(second)
     assert (first.agent.replica.leads, second.agent.replica.leads) == (True, False)
     fleet.repo.commit(everything(2))
-    second.engine.sources.cue("infra")
+    second.engine.sources.request_fetch("infra")
     await fleet.until_all(first, second)
     assert set(Counter(fleet.world.writes).values()) == {1}
     await first.close()
@@ -175,7 +175,7 @@ async def test_a_replica_that_loses_its_database_stops_before_another_starts(
 
         fleet.world.after_write = slow_write
         fleet.repo.commit(things(name, name, "later", n=2))
-        first.engine.sources.cue("infra")
+        first.engine.sources.request_fetch("infra")
         await second.engine.sources.refresh("infra")
         await eventually(lambda: "later" in fleet.world.objects and len(order) > 2, "taken over")
         assert order[:3] == ["write", "given up", "write"] and first.agent.replica.lapsed.is_set()

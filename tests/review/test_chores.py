@@ -3,7 +3,7 @@
 import asyncio
 
 from gitsync.model.errors import TemporaryError
-from gitsync.review.chores import Chores
+from gitsync.review.work_queue import ForgeWorkQueue
 from tests.support.processes import eventually
 
 
@@ -15,10 +15,10 @@ async def test_news_during_a_short_outage_does_not_put_off_the_next_try():
         if len(tries) <= outage:
             raise TemporaryError("the forge is down")
 
-    chores = Chores("post a status", work)
+    work_queue = ForgeWorkQueue("post a status", work)
     for _ in range(outage):
-        chores.ask("infra")
+        work_queue.ask("infra")
         await asyncio.sleep(0)
     assert len(tries) == outage
     await eventually(lambda: len(tries) > outage, "it is tried again", 15)
-    await chores.close()
+    await work_queue.close()

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from gitsync.forges.text import fit
 from gitsync.model import secrets
 from gitsync.model.status import ChangeReport, FieldReport
-from gitsync.review.comment import Layout, write_comment
+from gitsync.review.comment import CommentLayout, write_comment
 from gitsync.review.markdown import size
 from gitsync.review.report import Report, StackReport
 
@@ -75,7 +75,9 @@ def outside_code(text):
 @settings(max_examples=150)
 @given(st.lists(stacks, max_size=3), st.integers(1500, 5000), st.booleans())
 def test_other_peoples_text_stays_in_code_at_any_limit(stacks, limit, html):
-    text = write_comment(Report(commit="c" * 40, stacks=stacks), Layout("gitsync", limit, html))
+    text = write_comment(
+        Report(commit="c" * 40, stacks=stacks), CommentLayout("gitsync", limit, html)
+    )
     ours = outside_code(text)
     assert size(text) <= limit
     assert "THEIRS" not in ours and "Plan of" in ours.rsplit("\n\n", 1)[-1]
@@ -92,12 +94,12 @@ def test_a_cut_keeps_the_deletions_and_links_to_the_rest():
             StackReport(name="last", changes=[change("precious", action="delete")]),
         ],
     )
-    text = write_comment(report, Layout("gitsync", 32_000, link="https://example.com/plan"))
+    text = write_comment(report, CommentLayout("gitsync", 32_000, link="https://example.com/plan"))
     assert 28_000 < size(text) <= 32_000
     assert text.startswith("### gitsync plan: 3000 to update, 1 to delete")
     assert "**Deletes** `ConfigMap/precious`" in text
     assert 'href="https://example.com/plan"' in PARSER.render(text)
-    whole = write_comment(report, Layout("gitsync", None))
+    whole = write_comment(report, CommentLayout("gitsync", None))
     assert "map-2999" in whole and "Cut to fit" not in whole
 
 
@@ -105,11 +107,13 @@ def test_a_secret_is_masked_before_it_is_escaped_or_cut():
     secret = "@pass|word-" + "x" * 500
     secrets.remember(secret)
     stack = StackReport(name="web", failure=f"bad: {secret}", changes=[change("a", None, secret)])
-    assert "word-" not in write_comment(Report(commit="c", stacks=[stack]), Layout("gitsync"))
+    assert "word-" not in write_comment(
+        Report(commit="c", stacks=[stack]), CommentLayout("gitsync")
+    )
 
 
 def test_a_strangers_guess_reads_the_same_whether_it_is_right_or_not():
     report = Report(commit="c", is_live=False, stacks=[StackReport(name="apps/a-good-guess")])
-    before = fit(write_comment(report, Layout("gitsync")), 65_536)
+    before = fit(write_comment(report, CommentLayout("gitsync")), 65_536)
     secrets.remember("a-good-guess")
-    assert fit(write_comment(report, Layout("gitsync")), 65_536) == before
+    assert fit(write_comment(report, CommentLayout("gitsync")), 65_536) == before

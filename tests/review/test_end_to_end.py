@@ -25,8 +25,8 @@ def test_from_a_pull_request_to_a_green_commit_to_drift_coming_back(
     team.status(head, "gitsync/plan", "failure", "apps/web/api.yaml:")
     assert not team.repo.try_merge(number).is_success
 
-    wanted = deployment("api", image="shop/slow:1.5.0")
-    head = team.repo.commit({"apps/web/api.yaml": wanted}, branch)
+    desired = deployment("api", image="shop/slow:1.5.0")
+    head = team.repo.commit({"apps/web/api.yaml": desired}, branch)
     team.status(head, "gitsync/plan", "success", "1 to update")
     comment = team.comment(number, "1 to update")
     assert '+   spec.template.spec.containers[name=app].image: "shop/slow:1.5.0"' in comment
@@ -44,7 +44,7 @@ def test_from_a_pull_request_to_a_green_commit_to_drift_coming_back(
 
     cluster.api("PATCH", api, {"spec": {"replicas": 5}})
     proposal = team.proposal("spec.replicas: 5")
-    kept = wanted.replace("replicas: 2", "replicas: 5")
+    kept = desired.replace("replicas: 2", "replicas: 5")
     assert team.read("apps/web/api.yaml", proposal["head"]["sha"]) == kept
     team.status(merged, "gitsync/sync", "pending", f"proposed in pull request {proposal['number']}")
     team.status(proposal["head"]["sha"], "gitsync/plan", "success", "no changes")

@@ -149,7 +149,7 @@ def test_reviewed_holds_without_a_forge(project):
 def test_nothing_of_forges_is_loaded_without_one(project):
     project.repo.commit(files(a="one"))
     imported = project.run("sync", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
-    assert "gitsync.engine" in imported
+    assert "gitsync.controller" in imported
     assert "gitsync.review" not in imported and "gitsync.forges" not in imported
 
 

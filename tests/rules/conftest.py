@@ -1,6 +1,6 @@
 import pytest
 
-from tests.engine.conftest import rig  # noqa: F401
+from tests.controller.conftest import rig  # noqa: F401
 from tests.rules.servers import Site
 
 

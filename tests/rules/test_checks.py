@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gitsync.engine.asking.commands import Elsewhere
+from gitsync.commands.commands import SourceOverride
 from gitsync.model.checks import CheckReport
 from gitsync.model.provider import Access
 from gitsync.rules.checks.check import Spec
 from gitsync.rules.checks.tally import Tally
-from tests.engine.rig import thing, things
+from tests.controller.rig import thing, things
 from tests.rules.documents import check
 from tests.rules.servers import Site
 from tests.support.processes import eventually
@@ -34,8 +34,8 @@ async def beats(site, count):
 
 def healths(rig):
     """Each health that the stack is announced to have from now on."""
-    seen, board = [], rig.engine.board
-    board.on_status.append(lambda name: seen.append(board.status(name).health.value))
+    seen, status_cache = [], rig.engine.status_cache
+    status_cache.on_status.append(lambda name: seen.append(status_cache.status(name).health.value))
     return seen
 
 
@@ -60,7 +60,7 @@ async def test_a_heartbeat_is_quiet_until_its_result_changes(rig, site, web):
     await rig.until("a", health="healthy")
     await rig.settle()
     passes = []
-    rig.engine.board.on_pass.append(passes.append)
+    rig.engine.status_cache.on_pass.append(passes.append)
     await beats(site, 4)
     assert not passes
     site.pages["/"] = DOWN
@@ -170,7 +170,7 @@ async def test_a_check_sends_no_secret(rig, site):
 
 async def test_a_plan_shows_checks_that_come_and_go_and_runs_none(rig, site, web):
     await rig.apply(things("a", "x"))
-    before = rig.engine.board.states["apps/a"].in_force
+    before = rig.engine.status_cache.states["apps/a"].in_force
     rig.repo.commit(web)
     assert (await rig.plan())["a"].notes == ["adds Check/up"] and not site.requests
     await rig.sync(wait=True)
@@ -179,7 +179,7 @@ async def test_a_plan_shows_checks_that_come_and_go_and_runs_none(rig, site, web
     await rig.sync()
     digest_of = rig.engine.planner.renders.digest_of
     as_stored_without_checks = digest_of(["default", None, [digest_of(json.loads(thing("x")))]])
-    assert rig.engine.board.states["apps/a"].in_force == before == as_stored_without_checks
+    assert rig.engine.status_cache.states["apps/a"].in_force == before == as_stored_without_checks
 
 
 async def test_validate_refuses_what_could_never_run(rig):
@@ -206,7 +206,7 @@ async def test_validate_refuses_what_could_never_run(rig):
         rig.repo.write(check(stack=f"{n:02}", **spec))
     rig.repo.commit()
     await rig.open()
-    previews = await rig.commands.preview([], Access.OFFLINE, Elsewhere())
+    previews = await rig.commands.preview([], Access.OFFLINE, SourceOverride())
     for (_, said), preview in zip(faults, previews, strict=True):
         message = preview.status.message
         assert "check-up.yaml:1: Check/up: " in message and said in message, message

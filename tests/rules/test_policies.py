@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from gitsync.engine.asking.commands import Caller, Elsewhere
+from gitsync.commands.commands import Caller, SourceOverride
 from gitsync.model.predicates import Facts
 from gitsync.model.provider import Access
-from gitsync.rules.rulebook import Rulebook
+from gitsync.rules.rules import Rules
 from gitsync.source.folder import folder_snapshot
-from tests.engine.rig import thing, things
-from tests.engine.world import WorldProvider
+from tests.controller.rig import thing, things
+from tests.controller.world import WorldProvider
 from tests.rules.documents import policy
 from tests.support.processes import eventually
 from tests.support.repository import Repository
@@ -32,10 +32,10 @@ def ruled(rig, monkeypatch):
     monkeypatch.setattr(WorldProvider, "_change", with_before)
 
 
-async def preview(rig, access=Access.PREVIEW, **elsewhere):
+async def preview(rig, access=Access.PREVIEW, **source_override):
     if rig.engine is None:
         await rig.open()
-    [one] = await rig.commands.preview(["apps/a"], access, Elsewhere(**elsewhere))
+    [one] = await rig.commands.preview(["apps/a"], access, SourceOverride(**source_override))
     return one.status
 
 
@@ -227,10 +227,10 @@ async def test_an_audit_judges_what_is_live_and_not_what_git_says(rig):
     rig.configure(drift="report")
     await rig.apply(policy(SMALL) | policy("change.action != ''", "c") | things("a", "x", "y"))
     rig.world.edit("y", {"n": 7})
-    [found] = await Rulebook(rig.engine).audit([], Caller("tester"))
+    [found] = await Rules(rig.engine).audit([], Caller("tester"))
     assert (found.policies, found.resources) == (1, 2)
     assert [(one.policy, one.resource) for one in found.violations] == [("small", "Thing/y")]
-    assert not await Rulebook(rig.engine).audit([], Caller("other", lambda _: False))
+    assert not await Rules(rig.engine).audit([], Caller("other", lambda _: False))
 
 
 HEAD = "\ufeffapiVersion: gitsync/v1\r\nkind: Policy\r\nmetadata: {name: p}\r\nspec:\r\n"

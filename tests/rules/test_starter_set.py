@@ -8,7 +8,7 @@ import pytest
 from gitsync.model.resource import Origin, Resource
 from gitsync.rules.policies import policy
 from gitsync.rules.policies.cases import Case
-from gitsync.rules.policies.library import Libraries
+from gitsync.rules.policies.library import PolicySets
 from gitsync.source.folder import folder_snapshot
 
 ROOT = Path(__file__).parents[2]
@@ -68,7 +68,7 @@ CRON = {"spec": {"jobTemplate": {"spec": {"template": {"spec": pod("app:latest")
     ],
 )
 async def test_the_starter_set(document, broken):
-    library = await Libraries().at(folder_snapshot(ROOT / "config"), ["policies"])
+    library = await PolicySets().at(folder_snapshot(ROOT / "config"), ["policies"])
     version, kind, rest = document
     body = {"apiVersion": version, "kind": kind, "metadata": {"name": "x"}, **rest}
     live, change = {"spec": {"replicas": 2}}, {"action": "update"}

@@ -6,8 +6,8 @@ from sqlalchemy import select
 
 from gitsync.model.errors import GitsyncError
 from gitsync.store import copies, tables
+from gitsync.store.blobs import DatabaseBlobStore
 from gitsync.store.database import Database
-from gitsync.store.shelf import DatabaseShelf
 from gitsync.system.state_folder import StateFolder
 from tests.support.project import file_manifest
 
@@ -51,7 +51,9 @@ def test_files_go_along_but_for_caches_and_shared_ones_reach_the_database(tmp_pa
     assert b"dummy-secret" not in (tmp_path / "copy").read_bytes()
     with closing(Database(new, database_url, KEY)) as database:
         copies.restore(tmp_path / "copy", database, new, KEY)
-        assert DatabaseShelf(database, new.path).read(new.path / kept[1]).endswith(b"releases/r")
+        assert (
+            DatabaseBlobStore(database, new.path).read(new.path / kept[1]).endswith(b"releases/r")
+        )
         with database.connected() as connection:
             assert identity in connection.scalars(select(tables.facts.c.value)).all()
     assert [p for p in new.path.rglob("*/*") if p.is_file()] == [new.path / kept[0]]

@@ -10,7 +10,7 @@ from sqlalchemy import MetaData
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Record
 from gitsync.model.resource import Origin, Ref, Rendered, Resource
-from gitsync.model.state import Owned
+from gitsync.model.state import InventoryEntry
 from gitsync.store import database as database_module
 from gitsync.store.database import Database
 from gitsync.store.stacks import Batch, Stacks
@@ -51,35 +51,42 @@ async def test_a_pin_as_deep_as_the_limit_reads_back(database):
 
 
 async def test_a_row_changes_owner_only_by_a_move(database):
-    store, spot = Stacks(database), ("place", "key")
+    store, location_key = Stacks(database), ("place", "key")
 
     async def claim(stack, **move):
-        row = Owned("place", "target", stack, Record("key", Ref("v1", "X", None, "x")))
-        written = await store.write(await store.acquire(stack), Batch({spot: row}, **move))
+        row = InventoryEntry("place", "target", stack, Record("key", Ref("v1", "X", None, "x")))
+        written = await store.write(await store.acquire(stack), Batch({location_key: row}, **move))
         return written.owned_by_others
 
-    assert [await claim("a"), await claim("b")] == [{}, {spot: "a"}]
-    assert await claim("b", taken_from={spot: "a"}) == {}
+    assert [await claim("a"), await claim("b")] == [{}, {location_key: "a"}]
+    assert await claim("b", taken_from={location_key: "a"}) == {}
     assert await store.owning() == {"b"}
 
 
 async def test_a_stack_changes_only_rows_that_are_free_its_own_or_moving_to_it(database):
     store, dice, names = Stacks(database), random.Random(9), "abc"
     leases = {name: await store.acquire(name) for name in names}
-    spots, expected = [("here", key) for key in "wxyz"], {}
+    location_keys, expected = [("here", key) for key in "wxyz"], {}
     for turn in range(150):
         stack, batch, refused = dice.choice(names), Batch(), {}
-        for spot in dice.sample(spots, dice.randint(1, 3)):
-            record = Record(spot[1], Ref("v1", "Thing", None, spot[1]), digest=str(turn))
-            row = dice.choice([None, Owned("here", "target", stack, record, dice.random() < 0.5)])
-            batch.rows[spot], batch.taken_from[spot] = row, dice.choice(names)
-            if (held := expected.get(spot)) and held.stack not in (stack, batch.taken_from[spot]):
-                refused[spot] = held.stack
+        for location_key in dice.sample(location_keys, dice.randint(1, 3)):
+            record = Record(
+                location_key[1], Ref("v1", "Thing", None, location_key[1]), digest=str(turn)
+            )
+            row = dice.choice(
+                [None, InventoryEntry("here", "target", stack, record, dice.random() < 0.5)]
+            )
+            batch.rows[location_key], batch.taken_from[location_key] = row, dice.choice(names)
+            if (held := expected.get(location_key)) and held.stack not in (
+                stack,
+                batch.taken_from[location_key],
+            ):
+                refused[location_key] = held.stack
             else:
-                expected[spot] = row
+                expected[location_key] = row
         assert (await store.write(leases[stack], batch)).owned_by_others == refused
-        found = {row.spot: row for name in names for row in (await store.load(name)).owned}
-        assert found == {spot: row for spot, row in expected.items() if row}
+        found = {row.location_key: row for name in names for row in (await store.load(name)).owned}
+        assert found == {location_key: row for location_key, row in expected.items() if row}
 
 
 def test_the_key_and_token_are_private(database, folder):

@@ -7,7 +7,7 @@ from alembic.command import upgrade
 from alembic.config import Config
 from sqlalchemy import text
 
-from gitsync.engine.outcomes import status_of
+from gitsync.status.outcomes import status_of
 from gitsync.store import backends, database
 from gitsync.store.database import Database
 from gitsync.store.history import History

@@ -8,8 +8,8 @@ import httpx
 from fastapi.routing import iter_route_contexts
 
 from gitsync.agent import opened
+from gitsync.commands.commands import Caller, Commands
 from gitsync.config.load import load_config
-from gitsync.engine.asking.commands import Caller, Commands
 from gitsync.server.serving import serving
 from tests.support.processes import eventually, free_port
 from tests.support.project import file_manifest
@@ -71,16 +71,16 @@ class Site:
 
     async def _settle(self):
         def is_settled():
-            states, queue = self.engine.board.states, self.engine.worker.queue
+            states, queue = self.engine.status_cache.states, self.engine.worker.queue
             return all(
                 name in states and states[name].revision == one.revision and queue.is_idle(name)
-                for name, one in self.engine.sources.view.wanted.items()
+                for name, one in self.engine.sources.desired_state.stacks.items()
             )
 
         await eventually(is_settled, "every stack has seen the commit")
 
     def status(self, name):
-        return self.engine.board.status(f"apps/{name}")
+        return self.engine.status_cache.status(f"apps/{name}")
 
     def routes(self):
         """(method, path) of every one, documented or not."""

@@ -24,7 +24,7 @@ def requests(site, stack, run=1):
     """(method, URL, content) for every closed route, as valid as can be, about this stack."""
     document = site.app.openapi()
     values = {"stack": stack, "stacks": [stack], "reason": "mine", "to": site.first}
-    values["digest"] = site.engine.board.status(stack).digest or "0"
+    values["digest"] = site.engine.status_cache.status(stack).digest or "0"
     for method, path in site.routes():
         if path in OPEN or path == "/sign-out":
             continue
@@ -145,7 +145,7 @@ async def test_a_session_outlives_its_agent_and_ends_with_its_token_its_time_or_
 @pytest.mark.parametrize("path", STREAMS)
 async def test_a_stream_ends_with_its_session_and_with_the_server(site, path, monkeypatch, caplog):
     await site.start()
-    listeners = list(site.engine.board.on_status)
+    listeners = list(site.engine.status_cache.on_status)
     client = await site.signed_in("watcher")
     with monkeypatch.context() as patch:
         patch.setattr(middleware, "RECHECK_SECONDS", 0.05)
@@ -154,7 +154,9 @@ async def test_a_stream_ends_with_its_session_and_with_the_server(site, path, mo
             await asyncio.wait_for(stream.aread(), 20)
     async with site.bearer("watcher").stream("GET", path) as stream:
         await anext(stream.aiter_text())
-    await eventually(lambda: site.engine.board.on_status == listeners, "a viewer leaves nothing")
+    await eventually(
+        lambda: site.engine.status_cache.on_status == listeners, "a viewer leaves nothing"
+    )
     async with site.bearer("watcher").stream("GET", path) as stream:
         await site.stop()
         await stream.aread()  # It would raise, had the server run out of patience and cut it.

@@ -9,7 +9,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gitsync.engine.asking.graph import Link, ResourceNode, StackNode, _cycles
+from gitsync.commands.graph import Link, ResourceNode, StackNode, _cycles
 from gitsync.model.provider import Health
 from gitsync.model.status import StackStatus
 from gitsync.server.pages import overview, picture, stack, words
@@ -57,11 +57,18 @@ async def test_an_action_reaches_its_own_stack_whatever_it_is_called(site):
     await site.start(stacks={"apps": {"path": "apps/*"}, "apps/web/below": {"path": "below"}})
     client = await site.signed_in("admin")
     for name in names_on(await client.get("/")):
-        before = {one for one in site.engine.board.pauses if site.engine.board.is_paused(one)}
+        before = {
+            one
+            for one in site.engine.status_cache.pauses
+            if site.engine.status_cache.is_paused(one)
+        }
         reply = await client.post(f"/steer/pause/apps/{name}", data={"reason": "one"})
         assert "admin paused it" in text_of(await client.get(reply.headers["location"]))
-        assert sum(map(site.engine.board.is_paused, site.engine.board.pauses)) == len(before) + 1
-    assert site.engine.board.is_paused(f"apps/{odd}")
+        assert (
+            sum(map(site.engine.status_cache.is_paused, site.engine.status_cache.pauses))
+            == len(before) + 1
+        )
+    assert site.engine.status_cache.is_paused(f"apps/{odd}")
 
 
 async def test_a_long_plan_is_cut_on_the_stacks_page_and_never_where_it_is_approved(site):
@@ -111,16 +118,16 @@ async def test_a_failing_check_is_shown_with_its_reason(site):
 async def test_a_stacks_page_opens_while_its_target_hangs(site, monkeypatch):
     await site.start()
     monkeypatch.setattr(stack, "_HEALTH_SECONDS", 0.01)
-    monkeypatch.setattr(stack.Inventory, "conditions", lambda *_: asyncio.Future())
+    monkeypatch.setattr(stack.ResourceList, "conditions", lambda *_: asyncio.Future())
     text = text_of(await site.bearer("watcher").get("/stacks/apps/payroll"))
     assert "salaries the target did not answer in time Unknown" in text
 
 
 def test_a_stack_that_matches_git_is_not_green_while_it_is_unhealthy():
-    def standing(health):
-        return words.standing(StackStatus(name="s", state="synced", health=health, message=""))
+    def shown_state(health):
+        return words.shown_state(StackStatus(name="s", state="synced", health=health, message=""))
 
-    assert [*map(standing, Health)] == ["degraded", "progressing", "synced", "synced"]
+    assert [*map(shown_state, Health)] == ["degraded", "progressing", "synced", "synced"]
 
 
 @given(st.lists(st.lists(st.integers(0, 29), max_size=3), min_size=1, max_size=30))

@@ -63,8 +63,8 @@ def events(
         return "/events", asked if after is None else {**asked, "after": after, "limit": 1000}
 
     pages = client.get_all(page(after), lambda last: page(last["next"]) if last["more"] else None)
-    found = [event for one in pages for event in one["events"]]
-    missed = any(one["missed"] for one in pages)
+    found = [event for page in pages for event in page["events"]]
+    missed = any(page["missed"] for page in pages)
     if as_json:
         print_json({**pages[-1], "events": found, "missed": missed})
     else:

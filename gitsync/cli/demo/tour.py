@@ -84,7 +84,7 @@ class _Demo:
             await self._record(*scene.OPENING)
             async with running(load_config(self._config), config_digest(self._config)) as url:
                 await self._set_the_scene()
-                await self._stay(url)
+                await self._release(url)
 
     async def _show(self, caption: str, run_count: int, workers: int) -> list[Json]:
         """Waits for the agent's own record of the step, and checks the file itself."""
@@ -116,7 +116,7 @@ class _Demo:
         (self._live.parent / path).write_text(content)
         await self._client.call("POST", "/sync", json={})
 
-    async def _stay(self, url: str) -> None:
+    async def _release(self, url: str) -> None:
         token = StateFolder(self._config.parent / ".gitsync").token_file.read_text().strip()
         remark(
             f"\nOpen the web page: {url}/#token={token}"

@@ -62,7 +62,11 @@ def install(
     loaded = load_config(config)
     if not all(re.fullmatch(r"\w[\w.-]*", part) for part in path.split("/")):
         raise UsageError("--path must be a folder of the repository, like ops/gitsync")
-    clusters = [name for name, one in loaded.config.targets.items() if one.type == "kubernetes"]
+    clusters = [
+        name
+        for name, target_settings in loaded.config.targets.items()
+        if target_settings.type == "kubernetes"
+    ]
     repository = _the_one("repository", repository, list(loaded.config.repositories))
     target = _the_one("target", target, clusters)
     work = _Bootstrap(loaded, image, namespace, path, repository, target, values)
@@ -130,7 +134,11 @@ class _Bootstrap:
     def _secrets(self) -> dict[str, Document]:
         """By the chart's key for them. They go to the cluster, and never to git."""
         config, folder = self.loaded.config, self.loaded.path.parent
-        targets = [one.settings for name, one in self.loaded.targets.items() if name != self.target]
+        targets = [
+            target_type.settings
+            for name, target_type in self.loaded.targets.items()
+            if name != self.target
+        ]
         ours = config.model_copy(update={"state": None})
         env: dict[str, bytes] = {}
         files: dict[str, bytes] = {}
@@ -217,7 +225,7 @@ class _Bootstrap:
         done = await run_program(argv, timeout=60, stdin=files[_VALUES], how_to_get="Install Helm.")
         if done.status:
             raise GitsyncError(f"the chart does not render: {done.errors}")
-        resources = [Resource(one.value, Origin(NAME)) for one in parse(done.output, NAME)]
+        resources = [Resource(parsed.value, Origin(NAME)) for parsed in parse(done.output, NAME)]
         stack = Stack(NAME, NAME, self.repository, GitRef(), StackSettings(path=self.path))
         check_own_settings(stack, resources)
         return resources

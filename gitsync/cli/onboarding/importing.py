@@ -60,22 +60,26 @@ class Import:
             remedy = "Check --namespace, or name the kinds."
             raise GitsyncError(f"found nothing to import in {self.target}", remedy=remedy)
         taken: set[str] = set()
-        stems = [file_stem(f"{one.ref.kind}-{one.ref.name}", taken) for one in manifests]
+        stems = [
+            file_stem(f"{manifest.ref.kind}-{manifest.ref.name}", taken) for manifest in manifests
+        ]
         paths = [self.out / f"{stem}.yaml" for stem in stems] if self.out else []
-        write_files(dict(zip(paths, (one.text for one in manifests), strict=False)), force=force)
+        write_files(
+            dict(zip(paths, (manifest.text for manifest in manifests), strict=False)), force=force
+        )
         if as_json:
             listed = [
-                {"resource": str(one.ref), "encrypted": one.is_encrypted}
-                | ({"ignored": one.ignored} if one.ignored else {})
-                | ({"file": str(paths[n])} if paths else {"manifest": one.text})
-                for n, one in enumerate(manifests)
+                {"resource": str(manifest.ref), "encrypted": manifest.is_encrypted}
+                | ({"ignored": manifest.ignored} if manifest.ignored else {})
+                | ({"file": str(paths[n])} if paths else {"manifest": manifest.text})
+                for n, manifest in enumerate(manifests)
             ]
             print_json({"resources": listed, "left_out": left_out})
             return
         if self.out:
             print("".join(f"Wrote {path}\n" for path in paths), end="")
         else:
-            print("---\n".join(one.text for one in manifests), end="")
+            print("---\n".join(manifest.text for manifest in manifests), end="")
         for manifest in manifests:
             if manifest.ignored:
                 remark(
@@ -104,7 +108,10 @@ class Import:
             keys = (
                 [None] * len(resources)
                 if not decrypted
-                else [one.key for one in await provider.identify(resources, scope, Access.PREVIEW)]
+                else [
+                    identity.key
+                    for identity in await provider.identify(resources, scope, Access.PREVIEW)
+                ]
             )
             manifests, left_out = [], {}
             for resource, key in zip(resources, keys, strict=True):
@@ -144,7 +151,7 @@ async def _holding_decrypted_values(agent: Agent, place: str) -> dict[str | None
     """The stack of each, by key. On the target, such a value looks like any other."""
     return {
         row.record.key: name
-        for name in agent.engine.board.states
+        for name in agent.engine.status_cache.states
         for row in (await agent.engine.store.load(name)).owned
         if row.place == place and row.record.memo.get("secret")
     }

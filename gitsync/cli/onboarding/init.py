@@ -41,14 +41,14 @@ class _Candidate:
 
     @property
     def targets(self) -> list[str]:
-        groups = {one.ref.group for one in self.resources} - {"gitsync"}
+        groups = {resource.ref.group for resource in self.resources} - {"gitsync"}
         return sorted({_TARGET_OF_GROUP.get(group, "cluster") for group in groups}) or ["cluster"]
 
     @property
     def files_read(self) -> set[str]:
-        modules = (one for one in self.resources if one.ref.group == opentofu.GROUP)
-        called = (path for one in modules for path in one.body["spec"].get("files", ()))
-        return {*(one.origin.file for one in self.resources), *called}
+        modules = (resource for resource in self.resources if resource.ref.group == opentofu.GROUP)
+        called = (path for resource in modules for path in resource.body["spec"].get("files", ()))
+        return {*(resource.origin.file for resource in self.resources), *called}
 
 
 def write_config(
@@ -80,7 +80,7 @@ def write_config(
         },
     }
     stacks = _definitions(kept)
-    targets = {name: known[name] for one in kept for name in one.targets}
+    targets = {name: known[name] for candidate in kept for name in candidate.targets}
     document = {"repositories": {_REPOSITORY: given}, "targets": targets, "stacks": stacks}
     comments = "".join(
         f"# Left out {path!r}: {ascii(reason)[1:-1]}\n" for path, reason in left_out.items()
@@ -112,23 +112,25 @@ async def _survey(settings: RepositorySettings) -> tuple[list[_Candidate], dict[
             await mirror.fetch()
             snapshot = await mirror.resolve(settings.ref or GitRef())
             candidates = list(_candidates(snapshot, ""))
-            for one in candidates:
-                options = StackSettings(path=one.path, exclude=one.exclude)
-                stack = Stack(one.path, one.path, _REPOSITORY, GitRef(), options)
+            for candidate in candidates:
+                options = StackSettings(path=candidate.path, exclude=candidate.exclude)
+                stack = Stack(candidate.path, candidate.path, _REPOSITORY, GitRef(), options)
                 try:
                     resources = await renderer.render(snapshot, stack, Access.OFFLINE)
                     _require_guessable_target(resources)
-                    one.resources = resources
+                    candidate.resources = resources
                 except GitsyncError as error:
-                    left_out[one.path or "."] = str(error)
+                    left_out[candidate.path or "."] = str(error)
         finally:
             await mirror.close()
             await bases.close()
-    return _without_overlaps([one for one in candidates if one.resources], left_out), left_out
+    return _without_overlaps(
+        [candidate for candidate in candidates if candidate.resources], left_out
+    ), left_out
 
 
 def _require_guessable_target(resources: list[Resource]) -> None:
-    for ref in (one.ref for one in resources):
+    for ref in (resource.ref for resource in resources):
         if (ref.group, ref.kind) == ("gitsync", "Policy"):
             raise GitsyncError("it holds policies", remedy="Name it in a stack's `policies`.")
         if ref.group.endswith(".gitsync") and ref.group not in _TARGET_OF_GROUP:
@@ -141,11 +143,15 @@ def _candidates(snapshot: Snapshot, path: str) -> Iterator[_Candidate]:
     if any(_PROGRAM_INPUT.search(name) for name in files):
         yield _Candidate(path)
         return
-    below = [one for name in folders for one in _candidates(snapshot, posixpath.join(path, name))]
+    below = [
+        candidate
+        for name in folders
+        for candidate in _candidates(snapshot, posixpath.join(path, name))
+    ]
     manifests = [name for name in files if _MANIFEST.search(name)]
     if any(name in KUSTOMIZATION_FILES for name in files):
         yield _Candidate(path)
-        yield from (one for one in below if _is_kustomization(snapshot, one.path))
+        yield from (candidate for candidate in below if _is_kustomization(snapshot, candidate.path))
         return
     if any(_holds_resources(snapshot, posixpath.join(path, name)) for name in manifests):
         others = [
@@ -181,15 +187,18 @@ def _holds_resources(snapshot: Snapshot, path: str) -> bool:
         documents = [document.value for document in parse(snapshot.read(path), path)]
     except GitsyncError:
         return True  # A broken manifest must be reported, never excluded.
-    return any(isinstance(one, dict) and {"apiVersion", "kind"} <= one.keys() for one in documents)
+    return any(
+        isinstance(document, dict) and {"apiVersion", "kind"} <= document.keys()
+        for document in documents
+    )
 
 
 def _without_overlaps(candidates: list[_Candidate], left_out: dict[str, str]) -> list[_Candidate]:
     """Drops the bases of others, and all but the first of those that want the same resource."""
     readers: dict[str, list[str]] = {}
-    for one in candidates:
-        for file in one.files_read:
-            readers.setdefault(file, []).append(one.path)
+    for candidate in candidates:
+        for file in candidate.files_read:
+            readers.setdefault(file, []).append(candidate.path)
     # Of the folders that read one file, the base is the one that holds it most closely.
     bases = {
         max(
@@ -203,29 +212,30 @@ def _without_overlaps(candidates: list[_Candidate], left_out: dict[str, str]) ->
     left_out |= dict.fromkeys(sorted(filter(None, bases)), "it is a base of another folder")
     kept: list[_Candidate] = []
     declared_by: dict[str, str] = {}
-    for one in (one for one in candidates if one.path not in bases):
-        refs = [str(resource.ref) for resource in one.resources]
+    for candidate in (candidate for candidate in candidates if candidate.path not in bases):
+        refs = [str(resource.ref) for resource in candidate.resources]
         if clash := next((ref for ref in refs if ref in declared_by), None):
-            left_out[one.path] = f"{declared_by[clash]} declares {clash} too"
+            left_out[candidate.path] = f"{declared_by[clash]} declares {clash} too"
         else:
-            declared_by |= dict.fromkeys(refs, one.path or ".")
-            kept.append(one)
+            declared_by |= dict.fromkeys(refs, candidate.path or ".")
+            kept.append(candidate)
     return kept
 
 
 def _definitions(candidates: list[_Candidate]) -> dict[str, dict[str, Any]]:
     definitions: dict[str, dict[str, Any]] = {}
-    for one in candidates:
+    for candidate in candidates:
         parts = (
-            re.sub(r"[^A-Za-z0-9._-]+", "-", part).strip("._-") for part in one.path.split("/")
+            re.sub(r"[^A-Za-z0-9._-]+", "-", part).strip("._-")
+            for part in candidate.path.split("/")
         )
         name = "/".join(filter(None, parts)) or "main"
         while name in definitions:
             name += "-2"
         definitions[name] = {
             "repository": _REPOSITORY,
-            "path": one.path or ".",
-            "target": one.targets[0] if len(one.targets) == 1 else one.targets,
-            **({"exclude": one.exclude} if one.exclude else {}),
+            "path": candidate.path or ".",
+            "target": candidate.targets[0] if len(candidate.targets) == 1 else candidate.targets,
+            **({"exclude": candidate.exclude} if candidate.exclude else {}),
         }
     return definitions

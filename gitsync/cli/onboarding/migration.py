@@ -104,10 +104,10 @@ def _config_with_target(config: Path, source: str) -> Loaded | None:
 
 def _check(text: str) -> None:
     with tempfile.TemporaryDirectory(prefix="gitsync-import-") as scratch:
-        trial = Path(scratch) / "gitsync.yaml"
-        trial.write_text(text, encoding="utf-8")
+        merge_preview = Path(scratch) / "gitsync.yaml"
+        merge_preview.write_text(text, encoding="utf-8")
         try:
-            load_config(trial)
+            load_config(merge_preview)
         except UsageError as error:
             cause = str(error).replace(f"{scratch}/", "")
             raise GitsyncError(
@@ -191,7 +191,7 @@ def _kinds_of(tool: str, cluster: Capabilities) -> list[Ref]:
     """One version of each: the first by name, as v1 comes before v1beta1."""
     refs: dict[tuple[str, str], Ref] = {}
     for version, served in sorted(cluster.kinds.items()):
-        for ref in (Ref(version, one.kind, None, "") for one in served):
+        for ref in (Ref(version, served_kind.kind, None, "") for served_kind in served):
             is_theirs = _TOOLS[tool][1] in ref.group and (
                 tool == "flux" or ref.kind in argocd.KINDS
             )

@@ -21,7 +21,7 @@ def tree(graph: Json) -> Iterator[str]:
         below = [_Branch(f"error: {stack['error']}")] if stack["error"] else []
         below += _links(stack)
         for instance, parts in _by_instance(stack).items():
-            resources = [_Branch(one["name"], _links(one)) for one in parts]
+            resources = [_Branch(part["name"], _links(part)) for part in parts]
             below += [_Branch(f"{instance} (composition)", resources)] if instance else resources
         below += [_Branch(_cycle(one)) for one in stack["cycles"]]
         yield _one_line(stack["name"])
@@ -68,7 +68,7 @@ def mermaid(graph: Json) -> Iterator[str]:
         name = stack["name"]
         yield f"  subgraph {ids[name,]}[{_label(name + ' (error)' * bool(stack['error']))}]"
         for instance, parts in _by_instance(stack).items():
-            nodes = [f"    {ids[name, one['name']]}[{_label(one['name'])}]" for one in parts]
+            nodes = [f"    {ids[name, part['name']]}[{_label(part['name'])}]" for part in parts]
             if instance:
                 heading = f"    subgraph {ids[name, instance, 'instance']}[{_label(instance)}]"
                 nodes = [heading, *(f"  {node}" for node in nodes), "    end"]

@@ -49,7 +49,8 @@ def show_explanation(explained: Json, stack: Json) -> None:
 def show_matches(matches: list[Json]) -> None:
     columns = list(matches[0]["columns"])
     rows = [
-        (one["stack"] or "-", _name(one), _word(one["health"]), *_cells(one)) for one in matches
+        (match["stack"] or "-", _name(match), _word(match["health"]), *_cells(match))
+        for match in matches
     ]
     show_table(("STACK", "RESOURCE", "HEALTH", *(columns or ["REASON"])), rows)
 

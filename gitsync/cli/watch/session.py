@@ -12,11 +12,11 @@ from gitsync.cli.output.printing import show
 from gitsync.cli.process import remark, start_logs, until_stopped
 from gitsync.cli.watch.saves import Saves
 from gitsync.cli.watch.working_folder import WorkingFolder
+from gitsync.commands.commands import Caller, Commands
+from gitsync.commands.stacks import select_repository
 from gitsync.config.load import Loaded, load_config
 from gitsync.config.schema import Config, TokenSettings
 from gitsync.config.values import Secret
-from gitsync.engine.asking.commands import Caller, Commands
-from gitsync.engine.asking.roster import select_repository
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.plan import some_of
 from gitsync.model.status import StackStatus
@@ -34,7 +34,7 @@ def watch_folder(
         raise UsageError(
             "replicas would sync git and not this folder: `database` is set", remedy=remedy
         )
-    in_use = {one.repository or "" for one in loaded.config.stacks.values()}
+    in_use = {stack_settings.repository or "" for stack_settings in loaded.config.stacks.values()}
     name = select_repository(loaded.config, in_use, patterns, repository)
     until_stopped(_watch(loaded, name, WorkingFolder(folder), patterns, as_json))
 
@@ -79,8 +79,8 @@ async def _the_only_stack(agent: Agent, repository: str) -> list[str]:
     await agent.engine.sources.refresh(repository)
     names = [
         name
-        for name, wanted in agent.engine.sources.view.wanted.items()
-        if wanted.stack.repository == repository
+        for name, desired in agent.engine.sources.desired_state.stacks.items()
+        if desired.stack.repository == repository
     ]
     if len(names) != 1:
         raise UsageError(
@@ -103,7 +103,7 @@ class _Session:
         self._commands = Commands(agent.engine, Caller("watch", self._is_ours))
         self._shown: dict[str, tuple[str, str]] = {}
         self._is_syncing = False
-        agent.engine.board.on_status.append(self._between_saves)
+        agent.engine.status_cache.on_status.append(self._between_saves)
 
     async def sync(self) -> None:
         """It does not wait for health, as the next save may be the cure."""
@@ -114,11 +114,11 @@ class _Session:
             self._is_syncing = False
 
     def _is_ours(self, name: str) -> bool:
-        wanted = self._engine.sources.view.wanted.get(name)
-        return bool(wanted and wanted.stack.repository == self._repository)
+        desired = self._engine.sources.desired_state.stacks.get(name)
+        return bool(desired and desired.stack.repository == self._repository)
 
     def _between_saves(self, name: str) -> None:
-        status = self._engine.board.status(name)
+        status = self._engine.status_cache.status(name)
         if not self._is_syncing and self._shown.get(name) not in (None, _gist(status)):
             self._show([status])
 

@@ -5,7 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from gitsync.model.resource import Document, Ref
-from gitsync.providers.adapter.memory import Known, Memory
+from gitsync.providers.adapter.memory import AdapterMemo, Known
 from gitsync.providers.adapter.terms import Live, Shape, Subject
 
 if TYPE_CHECKING:
@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 
 async def look(
-    adapter: "Adapter", ref: Ref, spec: Document, memory: Memory
-) -> tuple[Memory, Live | None]:
+    adapter: "Adapter", ref: Ref, spec: Document, memory: AdapterMemo
+) -> tuple[AdapterMemo, Live | None]:
     """The object for this spec, and the memory as it is after what was cut short."""
     if memory.attempt and (live := await find_attempt(adapter, ref, memory)):
         made = Known(id=live.id, spec=memory.attempt.spec)
@@ -28,7 +28,7 @@ async def look(
     return memory.but(retired=left), live
 
 
-async def find_attempt(adapter: "Adapter", ref: Ref, memory: Memory) -> Live | None:
+async def find_attempt(adapter: "Adapter", ref: Ref, memory: AdapterMemo) -> Live | None:
     """The object that an unanswered create made, if it made one."""
     if memory.attempt is None:
         return None
@@ -49,7 +49,7 @@ async def find_retired(adapter: "Adapter", ref: Ref, old: Known) -> Live | None:
     return None
 
 
-async def once_visible(adapter: "Adapter", memory: Memory, subject: Subject) -> Live | None:
+async def once_visible(adapter: "Adapter", memory: AdapterMemo, subject: Subject) -> Live | None:
     """Taking a new object for absent would make a second one, so absence must outlast the lag."""
     age = max(time.time() - memory.created_at, 0)
     deadline, pause = time.monotonic() + adapter.lag_seconds - age, 0.05

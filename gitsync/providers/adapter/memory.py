@@ -25,7 +25,7 @@ class Attempt(BaseModel, frozen=True):
     first_sent_at: float = 0
 
 
-class Memory(BaseModel, frozen=True):
+class AdapterMemo(BaseModel, frozen=True):
     current: Known | None = None
     attempt: Attempt | None = None
     created_at: float = 0  # When a create was last sent. Reads may miss its object for a while.

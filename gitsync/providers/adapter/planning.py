@@ -19,7 +19,7 @@ from gitsync.providers.adapter.comparison import (
     without,
 )
 from gitsync.providers.adapter.finding import bears_our_mark, is_foreign, look
-from gitsync.providers.adapter.memory import Known, Memory
+from gitsync.providers.adapter.memory import AdapterMemo, Known
 from gitsync.providers.adapter.terms import Edit, Live, Shape, Subject
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Work:
     change: Change | None
     subject: Subject
     shape: Shape
-    memory: Memory  # Brought up to date with what was read.
+    memory: AdapterMemo  # Brought up to date with what was read.
     live: Live | None = None
     edits: tuple[Edit, ...] = ()
     ignored: tuple[FieldPath, ...] = ()
@@ -80,7 +80,7 @@ async def plan_item(adapter: "Adapter", item: Item, record: Record | None) -> Wo
     shape = adapter.describe(ref, spec)
     secret = [parse_path(path)[1:] for path in item.resource.secret_paths]
     secret += paths_of([*shape.write_only, *shape.secret])
-    memory = Memory.of(record)
+    memory = AdapterMemo.of(record)
     hidden = secret + paths_of(memory.hidden)
     for one in (spec, memory.last_spec or {}):
         remember_secrets(one, hidden)
@@ -141,7 +141,7 @@ async def plan_item(adapter: "Adapter", item: Item, record: Record | None) -> Wo
 
 
 async def plan_removal(adapter: "Adapter", record: Record) -> Work | None:
-    recorded, ref = Memory.of(record), record.ref
+    recorded, ref = AdapterMemo.of(record), record.ref
     if (spec := recorded.last_spec) is None:
         return None  # Its create was refused, or its adoption never happened.
     remember_secrets(spec, paths_of(recorded.hidden))
@@ -179,7 +179,9 @@ def as_document(ref: Ref, fields: Document) -> Document:
     return {"apiVersion": ref.api_version, "kind": ref.kind, "metadata": metadata, "spec": fields}
 
 
-async def _doubt_about_absence(adapter: "Adapter", subject: Subject, memory: Memory) -> str | None:
+async def _doubt_about_absence(
+    adapter: "Adapter", subject: Subject, memory: AdapterMemo
+) -> str | None:
     if memory.last_spec is None:
         return await adapter.doubt_about_absence(subject)
     if memory.current and memory.seen_with not in ("", adapter.credential_digest()):
@@ -226,7 +228,7 @@ def _is_due(adapter: "Adapter", old: Known) -> bool:
     return time.time() - old.used_at >= adapter.in_use_seconds
 
 
-def _leftovers(ref: Ref, memory: Memory) -> str:
+def _leftovers(ref: Ref, memory: AdapterMemo) -> str:
     ids = ", ".join(old.id for old in memory.retired if old.used_at)
     return f"{ref}: {ids}, which it replaced, is deleted once nothing uses it" if ids else ""
 

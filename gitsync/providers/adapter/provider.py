@@ -26,7 +26,7 @@ from gitsync.providers.adapter.applying import Writer, delete_retired
 from gitsync.providers.adapter.comparison import paths_of, remember_secrets
 from gitsync.providers.adapter.discovery import discover
 from gitsync.providers.adapter.finding import is_foreign, once_visible
-from gitsync.providers.adapter.memory import Memory
+from gitsync.providers.adapter.memory import AdapterMemo
 from gitsync.providers.adapter.planning import (
     Work,
     as_document,
@@ -63,7 +63,9 @@ class AdaptedProvider:
         self, resources: Sequence[Resource], scope: Scope, access: Access
     ) -> Sequence[Identity]:
         if access is not Access.OFFLINE:
-            for resource in {one.ref.kind: one for one in reversed(resources)}.values():
+            for resource in {
+                resource.ref.kind: resource for resource in reversed(resources)
+            }.values():
                 with about(resource.ref, resource.origin):
                     await self.adapter.prepare([resource.ref.kind])
         names: dict[tuple[str, str], Resource] = {}
@@ -128,7 +130,7 @@ class AdaptedProvider:
         return await discover(self.adapter, selectors)
 
     async def read(self, scope: Scope, record: Record) -> Document | None:
-        memory = Memory.of(record)
+        memory = AdapterMemo.of(record)
         if memory.current is None:
             return None
         subject = Subject(ref=record.ref, spec=memory.current.spec, id=memory.current.id)

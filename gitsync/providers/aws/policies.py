@@ -14,7 +14,10 @@ def in_order(items: list[Any]) -> list[Any]:
 def canonical_policy(policy: Document) -> Document:
     statements = policy["Statement"]
     statements = statements if isinstance(statements, list) else [statements]
-    statements = [_statement(one) if isinstance(one, dict) else one for one in statements]
+    statements = [
+        _statement(statement) if isinstance(statement, dict) else statement
+        for statement in statements
+    ]
     return {"Version": "2008-10-17", **policy, "Statement": in_order(statements)}
 
 

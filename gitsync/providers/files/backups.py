@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Context
 from gitsync.providers.files.sealed import read_sealed, write_sealed
-from gitsync.providers.files.state import State, fingerprint
+from gitsync.providers.files.state import FileState, fingerprint
 
 _FOLDER = "backups"
 _ID = re.compile(r"[0-9a-f]{12}")
@@ -42,12 +42,12 @@ def read_backup(context: Context, backup_id: str) -> tuple[Backup, bytes]:
         raise GitsyncError(
             f"target {context.target} has no backup {backup_id}", remedy="List them for the ids."
         )
-    state, taken = State.from_json(saved["state"]), datetime.fromisoformat(saved["taken"])
+    state, taken = FileState.from_json(saved["state"]), datetime.fromisoformat(saved["taken"])
     details = state.kind, len(state.content), state.mode, state.uid, state.gid
     return Backup(backup_id, saved["path"], taken, *details), state.content
 
 
-def back_up(context: Context, path: str, state: State) -> None:
+def back_up(context: Context, path: str, state: FileState) -> None:
     """Durable on return. The same file is kept once, however often a write is retried."""
     digest = context.digest(os.fsencode(f"{path}\0{fingerprint(state)}"))
     name = f"{_FOLDER}/{hashlib.sha256(digest.encode()).hexdigest()[:12]}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gitsync.model import secrets
 from gitsync.model.errors import GitsyncError, TemporaryError
-from gitsync.providers.files.settings import Commands
+from gitsync.providers.files.settings import CommandSettings
 from gitsync.system.programs import run_program
 
 _HOW_TO_GET = "Install it, or correct the target's `commands`."
@@ -16,7 +16,9 @@ _WORD = re.compile(r"""[^\s"'`=:;,()<>\[\]{}]+""")
 
 
 class CommandRunner:
-    def __init__(self, rules: Sequence[Commands], root: Path, private: Mapping[str, bytes]) -> None:
+    def __init__(
+        self, rules: Sequence[CommandSettings], root: Path, private: Mapping[str, bytes]
+    ) -> None:
         self._rules = rules
         self._root = root
         self._private = private
@@ -54,7 +56,7 @@ class CommandRunner:
                 remedy="Check the service. The reload is tried again.",
             )
 
-    def _covering(self, paths: Collection[str]) -> list[Commands]:
+    def _covering(self, paths: Collection[str]) -> list[CommandSettings]:
         return [rule for rule in self._rules if any(map(rule.covers, paths))]
 
     async def _run(self, argv: list[str], timeout: float) -> str | None:

@@ -8,12 +8,12 @@ from gitsync.model.resource import Document, Ref
 from gitsync.model.secrets import MASK
 from gitsync.providers.files.accounts import group_name, user_name
 from gitsync.providers.files.spec import API_VERSION
-from gitsync.providers.files.state import FILE, SYMLINK, State
+from gitsync.providers.files.state import FILE, SYMLINK, FileState
 
 _LARGEST_SHOWN = 256 * 1024
 
 
-def as_document(ref: Ref, path: str, state: State) -> Document:
+def as_document(ref: Ref, path: str, state: FileState) -> Document:
     spec = {"path": path, **_attributes(state)}
     if state.kind == FILE:
         text = _text(state.content)
@@ -24,7 +24,7 @@ def as_document(ref: Ref, path: str, state: State) -> Document:
 
 
 def field_changes(
-    live: State | None, wanted: State, *, secret: bool, digest: Callable[[bytes], str]
+    live: FileState | None, wanted: FileState, *, secret: bool, digest: Callable[[bytes], str]
 ) -> tuple[FieldChange, ...]:
     changes = []
     if live and live.kind != wanted.kind:
@@ -44,7 +44,7 @@ def field_changes(
     return tuple(changes)
 
 
-def _attributes(state: State) -> Document:
+def _attributes(state: FileState) -> Document:
     found: Document = {"owner": user_name(state.uid), "group": group_name(state.gid)}
     if state.kind == SYMLINK:
         found["target"] = state.content.decode(errors="replace")

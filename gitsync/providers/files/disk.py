@@ -17,7 +17,7 @@ from pathlib import Path
 
 from gitsync.model import limits
 from gitsync.model.errors import GitsyncError, TemporaryError
-from gitsync.providers.files.state import DIRECTORY, FILE, SPECIAL, SYMLINK, State, parents
+from gitsync.providers.files.state import DIRECTORY, FILE, SPECIAL, SYMLINK, FileState, parents
 
 _MARK = "user.gitsync.store"
 # These vouch for the old content. Capabilities would hand their rights to whoever can commit.
@@ -28,7 +28,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
-class Blocked(GitsyncError):
+class PathBlocked(GitsyncError):
     """Something above a path is not a real folder."""
 
 
@@ -36,16 +36,16 @@ class Disk:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def inspect(self, path: str) -> State | None:
+    def inspect(self, path: str) -> FileState | None:
         with self._explained("read", path), contextlib.suppress(FileNotFoundError):  # noqa: SIM117
             with self._parent(path) as (folder, name):
                 return _inspect(folder, name, self.root / path)
         return None
 
-    def inspect_if_reachable(self, path: str) -> State | None:
+    def inspect_if_reachable(self, path: str) -> FileState | None:
         try:
             return self.inspect(path)
-        except Blocked:
+        except PathBlocked:
             return None
 
     def names_in(self, path: str) -> list[str]:
@@ -75,7 +75,7 @@ class Disk:
                     folder.mkdir(0o755, exist_ok=True)
                     folder.chmod(0o755)
 
-    def write(self, path: str, state: State) -> State:
+    def write(self, path: str, state: FileState) -> FileState:
         """Returns what was written, with its owner filled in."""
         with self._explained("write", path), self._parent(path, make=True) as (folder, name):
             temporary = _temporary_name(name)
@@ -105,7 +105,7 @@ class Disk:
         """False for a folder that is not empty, which stays."""
         with (
             self._explained("delete", path),
-            contextlib.suppress(FileNotFoundError, Blocked),
+            contextlib.suppress(FileNotFoundError, PathBlocked),
             self._parent(path) as (folder, name),
         ):
             _unlink(folder, _temporary_name(name))
@@ -125,7 +125,7 @@ class Disk:
             for parent in parents(path):
                 name = posixpath.basename(parent)
                 if make and not _is_present(folder, name):
-                    _write_directory(folder, name, State(DIRECTORY, mode=0o755), implicit=True)
+                    _write_directory(folder, name, FileState(DIRECTORY, mode=0o755), implicit=True)
                     os.fsync(folder)
                 try:
                     folder = descriptors.enter_context(_opened(name, _FOLDER, folder))
@@ -147,13 +147,13 @@ class Disk:
             ) from None
 
 
-def _blocked(parent: Path) -> Blocked:
+def _blocked(parent: Path) -> PathBlocked:
     if parent.is_symlink():
-        return Blocked(
+        return PathBlocked(
             f"{parent} is a link, and gitsync never writes through one",
             remedy="Use the path that it points at, or remove the link first.",
         )
-    return Blocked(
+    return PathBlocked(
         f"{parent} is a file, where a folder is needed",
         remedy="Move it away. If gitsync made it, remove it in a commit of its own first.",
     )
@@ -168,13 +168,13 @@ def _opened(name: str, flags: int, folder: int | None) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _inspect(folder: int, name: str, shown: Path) -> State:
+def _inspect(folder: int, name: str, shown: Path) -> FileState:
     status = os.lstat(name, dir_fd=folder)
     if stat.S_ISLNK(status.st_mode):
         target = os.readlink(os.fsencode(name), dir_fd=folder)
-        return State(SYMLINK, target, 0, status.st_uid, status.st_gid)
+        return FileState(SYMLINK, target, 0, status.st_uid, status.st_gid)
     if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
-        return State(SPECIAL)
+        return FileState(SPECIAL)
     with _opened(name, _READ, folder) as descriptor:
         status = os.fstat(descriptor)
         kind, content = DIRECTORY, b""
@@ -186,10 +186,12 @@ def _inspect(folder: int, name: str, shown: Path) -> State:
                 kind, content = FILE, file.read()
         mode = stat.S_IMODE(status.st_mode)
         owner = status.st_uid, status.st_gid
-        return State(kind, content, mode, *owner, _mark_of(descriptor), _attributes_of(descriptor))
+        return FileState(
+            kind, content, mode, *owner, _mark_of(descriptor), _attributes_of(descriptor)
+        )
 
 
-def _write_file(folder: int, name: str, state: State) -> os.stat_result:
+def _write_file(folder: int, name: str, state: FileState) -> os.stat_result:
     def fill(descriptor: int) -> os.stat_result:
         with os.fdopen(descriptor, "wb", closefd=False) as file:
             file.write(state.content)
@@ -208,14 +210,14 @@ def _write_file(folder: int, name: str, state: State) -> os.stat_result:
         return fill(descriptor)
 
 
-def _write_link(folder: int, name: str, state: State) -> os.stat_result:
+def _write_link(folder: int, name: str, state: FileState) -> os.stat_result:
     os.symlink(state.content, name, dir_fd=folder)
     os.chown(name, *_ids(state), dir_fd=folder, follow_symlinks=False)
     return os.lstat(name, dir_fd=folder)
 
 
 def _write_directory(
-    folder: int, name: str, state: State, *, implicit: bool = False
+    folder: int, name: str, state: FileState, *, implicit: bool = False
 ) -> os.stat_result:
     if _is_present(folder, name) and not stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
         os.unlink(name, dir_fd=folder)
@@ -230,7 +232,7 @@ def _write_directory(
         return _finish(descriptor, state)
 
 
-def _finish(descriptor: int, state: State) -> os.stat_result:
+def _finish(descriptor: int, state: FileState) -> os.stat_result:
     """The owner before the mode, so the permissions are never looser than asked for."""
     _set_mark(descriptor, state.mark)
     if _ids(state) != (-1, -1):
@@ -242,7 +244,7 @@ def _finish(descriptor: int, state: State) -> os.stat_result:
     return os.fstat(descriptor)
 
 
-def _ids(state: State) -> tuple[int, int]:
+def _ids(state: FileState) -> tuple[int, int]:
     return -1 if state.uid is None else state.uid, -1 if state.gid is None else state.gid
 
 

@@ -14,7 +14,7 @@ from gitsync.model.resource import Origin, Ref, Resource
 from gitsync.providers.files.describe import as_document
 from gitsync.providers.files.disk import Disk
 from gitsync.providers.files.spec import API_VERSION, read_spec
-from gitsync.providers.files.state import DIRECTORY, FILE, SPECIAL, SYMLINK, State, parents
+from gitsync.providers.files.state import DIRECTORY, FILE, SPECIAL, SYMLINK, FileState, parents
 
 log = structlog.get_logger()
 
@@ -28,9 +28,9 @@ class Importing:
         self._reserved = [Path(os.path.realpath(path)) for path in reserved]
 
     def run(self, selectors: Sequence[str]) -> list[Resource]:
-        found = [one for text in selectors for one in self._selected(text)]
+        found = [resource for text in selectors for resource in self._selected(text)]
         everything = found if selectors else self._below("")
-        return list({one.ref.name: one for one in everything}.values())
+        return list({resource.ref.name: resource for resource in everything}.values())
 
     def _selected(self, selector: str) -> list[Resource]:
         """`Directory/PATH` brings all that is below it."""
@@ -42,7 +42,7 @@ class Importing:
                 remedy="Write File, Directory or Symlink, and a path like File/etc/motd.",
             )
         if not name:
-            return [one for one in self._below("") if one.ref.kind == kind]
+            return [resource for resource in self._below("") if resource.ref.kind == kind]
         state = None if self._is_reserved(path) else self._disk.inspect(path)
         if state is None or state.kind != kind:
             raise GitsyncError(f"there is no {kind} {path} to import", where=self._disk.root)
@@ -57,13 +57,15 @@ class Importing:
                 state = self._disk.inspect(path)
                 inside = list(self._below(path)) if state and state.kind == DIRECTORY else []
                 # An ordinary folder is made for the files in it anyway.
-                if state and not (inside and _as_declared(state) == State(DIRECTORY, mode=0o755)):
+                if state and not (
+                    inside and _as_declared(state) == FileState(DIRECTORY, mode=0o755)
+                ):
                     yield self._resource(path, state)
                 yield from inside
             except GitsyncError as error:
                 log.warning("left out", path=ascii(path)[1:-1], reason=error.cause)
 
-    def _resource(self, path: str, state: State) -> Resource:
+    def _resource(self, path: str, state: FileState) -> Resource:
         if state.kind == SPECIAL or len(state.content) > _LARGEST:
             cause = f"a {SPECIAL}, or a file over {_LARGEST // limits.MIB} MiB, cannot be declared"
             raise GitsyncError(cause, where=path)
@@ -85,7 +87,7 @@ class Importing:
         return any((self._disk.root / path).is_relative_to(one) for one in self._reserved)
 
 
-def _as_declared(state: State) -> State:
+def _as_declared(state: FileState) -> FileState:
     uid = None if state.uid == os.geteuid() else state.uid
     gid = None if state.gid == os.getegid() else state.gid
     return dataclasses.replace(state, uid=uid, gid=gid, mark=None, attributes=None)

@@ -6,23 +6,23 @@ from pathlib import Path
 
 from gitsync.model.provider import Context
 from gitsync.providers.files.sealed import read_sealed, write_sealed
-from gitsync.providers.files.state import State
+from gitsync.providers.files.state import FileState
 
 
 @dataclass(frozen=True, slots=True)
 class Undo:
     """How to take back a write that has not passed validation."""
 
-    before: State | None
+    before: FileState | None
     written: str  # The substance of what replaces it; empty for a deletion.
 
-    def applies_to(self, live: State | None) -> bool:
+    def applies_to(self, live: FileState | None) -> bool:
         """Not if the write never happened, or if someone has edited the file since."""
         return self.written == (live.substance.hex() if live else "")
 
 
 @dataclass
-class Ledger:
+class FileRecords:
     """Changed only under the root's lock."""
 
     context: Context
@@ -31,19 +31,21 @@ class Ledger:
     awaiting_reload: set[str] = field(default_factory=set)
     made_folders: set[str] = field(default_factory=set)  # As parents, undeclared.
     # Each adopted path's mode, owner and attributes. They outlast its deletion, for a revert.
-    adopted: dict[str, State] = field(default_factory=dict)
+    adopted: dict[str, FileState] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, context: Context, root: Path) -> "Ledger":
+    def load(cls, context: Context, root: Path) -> "FileRecords":
         name = f"ledger-{hashlib.sha256(bytes(root)).hexdigest()[:16]}"
         saved = read_sealed(context.folder / name, context.unseal)
         if saved is None:
             return cls(context, name)
         undo = {
-            path: Undo(State.from_json(before) if before else None, written)
+            path: Undo(FileState.from_json(before) if before else None, written)
             for path, (before, written) in saved["undo"].items()
         }
-        adopted = {path: State.from_json(state) for path, state in saved.get("adopted", {}).items()}
+        adopted = {
+            path: FileState.from_json(state) for path, state in saved.get("adopted", {}).items()
+        }
         return cls(
             context, name, undo, set(saved["awaiting_reload"]), set(saved["made_folders"]), adopted
         )

@@ -13,14 +13,14 @@ from gitsync.model.provider import Context, Desired, Item, Memo, Record, Step
 from gitsync.providers.files import accounts
 from gitsync.providers.files.describe import as_document, field_changes
 from gitsync.providers.files.disk import Disk
-from gitsync.providers.files.ledger import Ledger
+from gitsync.providers.files.ledger import FileRecords
 from gitsync.providers.files.spec import leaves_root, read_spec
 from gitsync.providers.files.state import (
     DIRECTORY,
     FILE,
     SPECIAL,
     SYMLINK,
-    State,
+    FileState,
     fingerprint,
     parents,
 )
@@ -31,11 +31,11 @@ _UNFINISHED = "its last write, validation or reload did not finish"
 
 
 @dataclass(frozen=True, slots=True)
-class Edit:
+class FileEdit:
     """How to make one change."""
 
-    live: State | None
-    wanted: State | None  # None deletes.
+    live: FileState | None
+    wanted: FileState | None  # None deletes.
     back_up: bool = False
     intent: Memo | None = None
     outcome: Memo | None = None
@@ -46,7 +46,7 @@ class Edit:
         return not self.wanted.is_met_by(self.live) if self.wanted else self.live is not None
 
 
-class Planner:
+class FilePlanner:
     """A memo holds `contents`: keyed digests of what gitsync may have left at the path."""
 
     def __init__(
@@ -64,12 +64,12 @@ class Planner:
         ]
         self._desired = desired
         self._owned = owned
-        self._ledger = Ledger.load(context, disk.root)
+        self._ledger = FileRecords.load(context, disk.root)
         items = (*desired.earlier, *desired.items)
         self._specs = {item.key: read_spec(item.resource) for item in items}
         self._needed = {folder for key in self._specs for folder in parents(key)}
         self._changes: list[Change] = []
-        self._edits: dict[Key, Edit] = {}
+        self._edits: dict[Key, FileEdit] = {}
         self._settled: dict[Key, Memo] = {}
         self._notes: list[str] = []
 
@@ -116,7 +116,7 @@ class Planner:
         )
         kept = [self._digest(live)] if ours and live else []
         intent = {"contents": outcome["contents"] + kept, "secret": outcome["secret"] or was_secret}
-        self._edits[key] = Edit(live, wanted, back_up, intent, outcome, action is Action.ADOPT)
+        self._edits[key] = FileEdit(live, wanted, back_up, intent, outcome, action is Action.ADOPT)
         found = live if action is Action.ADOPT else None
         hidden = secret or was_secret or bool(found and not self._is_public(key, found))
         loses_secret = found and found.is_private and found.content not in (b"", wanted.content)
@@ -135,7 +135,7 @@ class Planner:
             )
         )
 
-    def _is_public(self, key: Key, live: State) -> bool:
+    def _is_public(self, key: Key, live: FileState) -> bool:
         """Whether any user of the machine may read it, and so may those who read plans."""
         folders = (os.lstat(self._disk.root / folder) for folder in parents(key))
         return bool(live.mode & 0o004) and all(folder.st_mode & 0o001 for folder in folders)
@@ -160,7 +160,7 @@ class Planner:
         edited = live is not None and not self._wrote(record, live) and live.kind != DIRECTORY
         note = "it was edited, so it is backed up first" if edited else None
         before = as_document(record.ref, key, live) if live else None
-        self._edits[key] = Edit(live, None, back_up=edited, intent=record.memo)
+        self._edits[key] = FileEdit(live, None, back_up=edited, intent=record.memo)
         self._changes.append(
             Change(
                 key,
@@ -173,7 +173,7 @@ class Planner:
             )
         )
 
-    def _reason_to_keep(self, record: Record, live: State) -> str | None:
+    def _reason_to_keep(self, record: Record, live: FileState) -> str | None:
         if self._is_foreign(live):
             return "another gitsync has marked it"
         replaced = live.kind != record.ref.kind and not self._wrote(record, live)
@@ -196,7 +196,7 @@ class Planner:
                 return False
         return True
 
-    def _wanted(self, item: Item) -> State:
+    def _wanted(self, item: Item) -> FileState:
         if item.run_token is not None:
             raise no_hooks()
         spec = self._specs[item.key]
@@ -205,7 +205,7 @@ class Planner:
         uid, gid = accounts.user_id(spec.owner), accounts.group_id(spec.group)
         return dataclasses.replace(spec.state, uid=uid, gid=gid, mark=self._context.store_id)
 
-    def _inspect(self, key: Key) -> State | None:
+    def _inspect(self, key: Key) -> FileState | None:
         """Nothing is below a file or link that is about to become a folder."""
         for parent in parents(key):
             spec = self._specs.get(parent)
@@ -215,7 +215,7 @@ class Planner:
                     return None
         return self._disk.inspect(key)
 
-    def _once_undone(self, key: Key, on_disk: State | None) -> State | None:
+    def _once_undone(self, key: Key, on_disk: FileState | None) -> FileState | None:
         """Applying starts by taking back what a kill left unvalidated."""
         undo = self._ledger.undo.get(key)
         return undo.before if undo and undo.applies_to(on_disk) else on_disk
@@ -236,7 +236,9 @@ class Planner:
         if not place.is_relative_to(root):
             raise leaves_root(target)
 
-    def _check_writable(self, key: Key, live: State | None, wanted: State, ours: bool) -> None:
+    def _check_writable(
+        self, key: Key, live: FileState | None, wanted: FileState, ours: bool
+    ) -> None:
         if wanted.is_met_by(live):
             return
         path = self._disk.root / key
@@ -268,22 +270,22 @@ class Planner:
         unconfirmed = record is not None and not record.confirmed
         return self._ledger.is_unfinished(key) or (unconfirmed and self._disk.has_leftover(key))
 
-    def _is_ours(self, record: Record | None, live: State | None) -> bool:
+    def _is_ours(self, record: Record | None, live: FileState | None) -> bool:
         if record is None or live is None or self._is_foreign(live):
             return False
         return record.confirmed or self._wrote(record, live)
 
-    def _is_foreign(self, live: State | None) -> bool:
+    def _is_foreign(self, live: FileState | None) -> bool:
         return live is not None and live.mark not in (None, self._context.store_id)
 
-    def _wrote(self, record: Record, live: State) -> bool:
+    def _wrote(self, record: Record, live: FileState) -> bool:
         return self._digest(live) in record.memo.get("contents", ())
 
-    def _digest(self, state: State) -> str:
+    def _digest(self, state: FileState) -> str:
         return self._context.digest(state.substance)
 
 
-def inheriting(wanted: State, live: State | None, adopted: State | None) -> State:
+def inheriting(wanted: FileState, live: FileState | None, adopted: FileState | None) -> FileState:
     """What to write: a path keeps the owner and the extended attributes that it has, or had."""
     former = next((state for state in (live, adopted) if state and state.kind == wanted.kind), None)
     if former is None or (former is live and former.kind == DIRECTORY):  # That is not made anew.
@@ -295,7 +297,7 @@ def inheriting(wanted: State, live: State | None, adopted: State | None) -> Stat
     return dataclasses.replace(wanted, uid=uid, gid=gid, attributes=former.attributes)
 
 
-def _no_wider(declared: State, adopted: State | None) -> State:
+def _no_wider(declared: FileState, adopted: FileState | None) -> FileState:
     if adopted is None or adopted.kind != declared.kind:
         return declared
     # Where git makes a file executable, those who could read it may run it.
@@ -303,7 +305,7 @@ def _no_wider(declared: State, adopted: State | None) -> State:
     return dataclasses.replace(declared, mode=declared.mode & allowed)
 
 
-def _check_owner_stays(written: State) -> None:
+def _check_owner_stays(written: FileState) -> None:
     if not accounts.may_give_to(written.uid, written.gid):
         owner = f"{accounts.user_name(written.uid)}:{accounts.group_name(written.gid)}"
         raise GitsyncError(

@@ -28,10 +28,10 @@ from gitsync.providers.files.commands import CommandRunner
 from gitsync.providers.files.describe import as_document
 from gitsync.providers.files.disk import Disk
 from gitsync.providers.files.importing import Importing
-from gitsync.providers.files.planner import Planner, no_hooks
+from gitsync.providers.files.planner import FilePlanner, no_hooks
 from gitsync.providers.files.settings import FilesSettings
 from gitsync.providers.files.spec import GROUP, read_path
-from gitsync.providers.files.state import DIRECTORY, State, parents
+from gitsync.providers.files.state import DIRECTORY, FileState, parents
 from gitsync.providers.files.transaction import Transaction
 from gitsync.providers.files.watcher import Watcher
 from gitsync.system.file_lock import locked_folder
@@ -75,7 +75,9 @@ class FilesProvider:
             watcher.forget(desired.remove)
             watcher.track(desired.scope.stack, keys)
         with self._unwatched(keys if watcher else ()):
-            planner = await asyncio.to_thread(Planner, self._disk, self._context, desired, owned)
+            planner = await asyncio.to_thread(
+                FilePlanner, self._disk, self._context, desired, owned
+            )
             try:
                 step = await asyncio.to_thread(planner.plan)
             finally:
@@ -128,7 +130,7 @@ class FilesProvider:
     def _unwatched(self, keys: Collection[Key]) -> contextlib.AbstractContextManager[None]:
         return self._watcher.paused(keys) if self._watcher else contextlib.nullcontext()
 
-    def _wrote(self, key: Key, state: State | None) -> None:
+    def _wrote(self, key: Key, state: FileState | None) -> None:
         if self._watcher:
             self._watcher.wrote(key, state)
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from gitsync.model.provider import Context
 from gitsync.providers.files.disk import Disk
-from gitsync.providers.files.state import FILE, State
+from gitsync.providers.files.state import FILE, FileState
 
 
 def write_sealed(context: Context, path: str, value: Any) -> None:
     disk = Disk(context.folder.resolve())
     disk.make_root()
-    disk.write(path, State(FILE, context.seal(json.dumps(value).encode()), 0o600))
+    disk.write(path, FileState(FILE, context.seal(json.dumps(value).encode()), 0o600))
 
 
 def read_sealed(path: Path, unseal: Callable[[bytes], bytes]) -> Any:

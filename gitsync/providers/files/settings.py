@@ -26,7 +26,7 @@ def _inside_root(value: Any) -> Any:
 Argv = Annotated[list[str], BeforeValidator(_argv)]
 
 
-class Commands(Settings):
+class CommandSettings(Settings):
     """What to run when something at or below `paths` changes."""
 
     paths: Annotated[Names, BeforeValidator(_inside_root)] = Field(["**"], min_length=1)
@@ -47,4 +47,4 @@ class Commands(Settings):
 
 class FilesSettings(Settings):
     root: ConfigPath
-    commands: list[Commands] = Field(default_factory=list)
+    commands: list[CommandSettings] = Field(default_factory=list)

@@ -10,7 +10,7 @@ from typing import Any
 from gitsync.model.errors import GitsyncError
 from gitsync.model.placing import about
 from gitsync.model.resource import Document, Resource
-from gitsync.providers.files.state import DIRECTORY, FILE, SYMLINK, State
+from gitsync.providers.files.state import DIRECTORY, FILE, SYMLINK, FileState
 
 GROUP = "files.gitsync"
 API_VERSION = f"{GROUP}/v1"
@@ -32,7 +32,7 @@ _STAND_INS = {"content_base64": "", "mode": None, "target": "."}
 @dataclass(frozen=True, slots=True)
 class Spec:
     path: str
-    state: State  # Without uid and gid: names are looked up on the machine, in a plan.
+    state: FileState  # Without uid and gid: names are looked up on the machine, in a plan.
     owner: str | int | None
     group: str | int | None
     keeps_stricter_mode: bool  # The mode opens no adopted file wider than it was.
@@ -63,9 +63,11 @@ def _read(body: Document) -> Spec:
     _refuse_unknown(spec, FIELDS[kind], "spec.")
     path = _path(spec)
     if kind == SYMLINK:
-        state = State(kind, _target(spec, path).encode())
+        state = FileState(kind, _target(spec, path).encode())
     else:
-        state = State(kind, _content(spec) if kind == FILE else b"", _mode(spec.get("mode"), kind))
+        state = FileState(
+            kind, _content(spec) if kind == FILE else b"", _mode(spec.get("mode"), kind)
+        )
     keeps_stricter = spec.get(_STRICTER, spec.get("mode") is None)
     if not isinstance(keeps_stricter, bool):
         raise GitsyncError(f"spec.{_STRICTER} must be true or false")

@@ -12,7 +12,7 @@ SPECIAL = "device, pipe or socket"
 
 
 @dataclass(frozen=True, slots=True)
-class State:
+class FileState:
     kind: str
     content: bytes = field(default=b"", repr=False)  # For a link, its target.
     mode: int = 0
@@ -31,7 +31,7 @@ class State:
         """What it is, whatever its mode and owner."""
         return hashlib.sha256(self.content).digest() + self.kind.encode()
 
-    def is_met_by(self, live: "State | None") -> bool:
+    def is_met_by(self, live: "FileState | None") -> bool:
         return (
             live is not None
             and (live.kind, live.content, live.mode) == (self.kind, self.content, self.mode)
@@ -47,14 +47,14 @@ class State:
         return dataclasses.asdict(self) | {"content": content, "attributes": attributes}
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "State":
+    def from_json(cls, data: dict[str, Any]) -> "FileState":
         values: dict[str, Any] = {**data, "content": base64.b64decode(data["content"])}
         if attributes := data.get("attributes"):
             values["attributes"] = {name: bytes.fromhex(text) for name, text in attributes.items()}
         return cls(**values)
 
 
-def fingerprint(state: State | None) -> str:
+def fingerprint(state: FileState | None) -> str:
     """Equal for equal states. Not keyed: never to be stored unsealed, or shown."""
     if state is None:
         return ""

@@ -17,9 +17,9 @@ from gitsync.providers.files import accounts
 from gitsync.providers.files.backups import back_up
 from gitsync.providers.files.commands import CommandRunner
 from gitsync.providers.files.disk import Disk
-from gitsync.providers.files.ledger import Ledger, Undo
-from gitsync.providers.files.planner import Edit, inheriting
-from gitsync.providers.files.state import DIRECTORY, State, fingerprint, parents
+from gitsync.providers.files.ledger import FileRecords, Undo
+from gitsync.providers.files.planner import FileEdit, inheriting
+from gitsync.providers.files.state import DIRECTORY, FileState, fingerprint, parents
 
 T = TypeVar("T")
 
@@ -32,17 +32,17 @@ class Transaction:
         disk: Disk,
         context: Context,
         commands: CommandRunner,
-        left: Callable[[Key, State | None], None],
+        left: Callable[[Key, FileState | None], None],
     ) -> None:
         """`left` is told, from any thread, what each write leaves at its path."""
         self._disk = disk
         self._context = context
         self._commands = commands
         self._left = left
-        self._ledger = Ledger.load(context, disk.root)
+        self._ledger = FileRecords.load(context, disk.root)
 
     async def run(
-        self, changes: Sequence[Change], planned: Mapping[Key, Edit], journal: Journal
+        self, changes: Sequence[Change], planned: Mapping[Key, FileEdit], journal: Journal
     ) -> None:
         changes = sorted(changes, key=lambda change: change.key)
         deletions = [change for change in reversed(changes) if change.action is Action.DELETE]
@@ -77,7 +77,7 @@ class Transaction:
             if change.key in waiting:
                 journal.done(change, edits[change.key].outcome)
 
-    def _fresh(self, change: Change, edit: Edit) -> Edit:
+    def _fresh(self, change: Change, edit: FileEdit) -> FileEdit:
         """Only a file that is ours, and stays, may have changed since the plan."""
         live = self._disk.inspect_if_reachable(change.key)
         if live and fingerprint(live) != fingerprint(edit.live):
@@ -91,7 +91,7 @@ class Transaction:
                 )
         return dataclasses.replace(edit, live=live)
 
-    def _prepare(self, edits: Mapping[Key, Edit], altered: list[Key]) -> None:
+    def _prepare(self, edits: Mapping[Key, FileEdit], altered: list[Key]) -> None:
         ledger = self._ledger
         before = set(ledger.made_folders), set(ledger.awaiting_reload)
         adopted = {
@@ -114,7 +114,7 @@ class Transaction:
         if ledger.undo or adopted or before != (ledger.made_folders, ledger.awaiting_reload):
             ledger.save()
 
-    def _make(self, key: Key, edit: Edit) -> None:
+    def _make(self, key: Key, edit: FileEdit) -> None:
         live, wanted = edit.live, edit.wanted
         if wanted is None:
             # With nothing there, only a killed write's leftover can go.
@@ -178,7 +178,7 @@ class Transaction:
             await _uninterrupted(self._ledger.save)
 
 
-def _as_permitted(state: State) -> State:
+def _as_permitted(state: FileState) -> FileState:
     uid = state.uid if accounts.may_give_to(state.uid, None) else None
     gid = state.gid if accounts.may_give_to(None, state.gid) else None
     return dataclasses.replace(state, uid=uid, gid=gid)

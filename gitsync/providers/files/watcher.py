@@ -15,7 +15,7 @@ from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Listener
 from gitsync.providers.files.disk import Disk
 from gitsync.providers.files.folder_events import FolderEvents
-from gitsync.providers.files.state import State, fingerprint
+from gitsync.providers.files.state import FileState, fingerprint
 
 _SETTLE_SECONDS = 0.02  # One save is several events.
 
@@ -65,7 +65,7 @@ class Watcher:
         if key in self._stacks:
             self._expected[key] = seen
 
-    def wrote(self, key: Key, state: State | None) -> None:
+    def wrote(self, key: Key, state: FileState | None) -> None:
         """Safe in any thread."""
         self.expect(key, fingerprint(state))
 

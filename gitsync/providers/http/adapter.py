@@ -101,8 +101,10 @@ class HttpAdapter(Adapter):
                 return live
         listed = await self._listed(kind, spec)
         key = self._key(subject.ref.kind, spec)
-        found = [one for one in listed if one.id and one.id == subject.id]
-        found = found or [one for one in listed if self._key(subject.ref.kind, one.fields) == key]
+        found = [live for live in listed if live.id and live.id == subject.id]
+        found = found or [
+            live for live in listed if self._key(subject.ref.kind, live.fields) == key
+        ]
         if len(found) > 1:
             raise GitsyncError(
                 f"the API has {len(found)} of this name", remedy="Remove all but one."

@@ -44,7 +44,7 @@ def claimants(ref: Ref, live: Document) -> list[Claimant]:
     return found
 
 
-class Claims:
+class OtherToolClaims:
     """For one plan, which asks about each claimant once."""
 
     def __init__(self, cluster: Cluster, began: float) -> None:

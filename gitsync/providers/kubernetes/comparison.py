@@ -10,7 +10,7 @@ from gitsync.model.provider import Memo, Record
 from gitsync.model.resource import Document
 from gitsync.providers.kubernetes import differences, fieldsets, losses, managers, marks, refusals
 from gitsync.providers.kubernetes.cascade import Cascades
-from gitsync.providers.kubernetes.claims import Claims
+from gitsync.providers.kubernetes.claims import OtherToolClaims
 from gitsync.providers.kubernetes.client import ApiError
 from gitsync.providers.kubernetes.cluster import Cluster
 from gitsync.providers.kubernetes.content import content, is_terminating, uid
@@ -33,7 +33,7 @@ class Comparison:
         self,
         cluster: Cluster,
         prerequisites: Prerequisites,
-        claims: Claims,
+        claims: OtherToolClaims,
         cascades: Cascades,
         write: Write,
         record: Record | None,
@@ -163,7 +163,11 @@ class Comparison:
         note = "only gitsync's marks change" if only_marks else None
         # Trading another tool's marks for ours is the adoption itself, and no change of content.
         theirs = marks.tracking_paths(live) if action is Action.ADOPT else []
-        fields = [one for one in forecast.differences if one[0] not in theirs or one[2] is not None]
+        fields = [
+            difference
+            for difference in forecast.differences
+            if difference[0] not in theirs or difference[2] is not None
+        ]
         if len(fields) < len(forecast.differences):
             note = "gitsync's marks replace those of Argo CD, Flux or Helm"
         return Change(

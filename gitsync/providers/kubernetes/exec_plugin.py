@@ -19,14 +19,14 @@ _RENEW_EARLY = 10
 
 
 @dataclass(frozen=True, repr=False)
-class Credential:
+class ExecCredential:
     token: str = ""
     certificate: bytes = b""
     key: bytes = b""
     lifetime: float = math.inf
 
 
-async def run_plugin(profile: Profile) -> Credential:
+async def run_plugin(profile: Profile) -> ExecCredential:
     plugin, file = profile.user.values["exec"], profile.user.file
     try:
         command = str(plugin["command"])
@@ -74,12 +74,12 @@ def _request(profile: Profile, plugin: dict[str, Any]) -> str:
     return json.dumps(request, default=str)
 
 
-def _parse(output: bytes) -> Credential | None:
+def _parse(output: bytes) -> ExecCredential | None:
     try:
         status = json.loads(output)["status"]
         expiry = status.get("expirationTimestamp")
         expires = datetime.fromisoformat(expiry).timestamp() if expiry else math.inf
-        credential = Credential(
+        credential = ExecCredential(
             (status.get("token") or "").strip(),
             (status.get("clientCertificateData") or "").encode(),
             (status.get("clientKeyData") or "").encode(),

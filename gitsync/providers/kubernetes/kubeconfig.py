@@ -17,7 +17,7 @@ _LOCAL_KEYS = ("exec", "tokenFile", "client-key", "client-certificate", "certifi
 
 
 @dataclass(frozen=True)
-class Entry:
+class KubeconfigEntry:
     """One named cluster, user or context, and the file that its paths are relative to."""
 
     values: dict[str, Any] = field(repr=False)
@@ -42,8 +42,8 @@ class Entry:
 @dataclass(frozen=True)
 class Profile:
     context: str | None
-    cluster: Entry
-    user: Entry
+    cluster: KubeconfigEntry
+    user: KubeconfigEntry
 
 
 def load_profile(kubeconfig: Path | Secret | None, context: str | None) -> Profile:
@@ -70,12 +70,12 @@ def load_profile(kubeconfig: Path | Secret | None, context: str | None) -> Profi
             remedy=f"Set the target's `context` to one of: {', '.join(contexts) or '(none)'}.",
         )
 
-    def part(section: str) -> Entry:
+    def part(section: str) -> KubeconfigEntry:
         wanted = contexts[name].text(section)
         if found := _entries(configs, section).get(wanted):
             return found
         if section == "user" and not wanted:
-            return Entry({}, contexts[name].file)
+            return KubeconfigEntry({}, contexts[name].file)
         cause = f"the context {name!r} names the {section} {wanted!r}, which is not defined"
         raise GitsyncError(cause, where=where, remedy="Correct the kubeconfig.")
 
@@ -119,14 +119,16 @@ def _parse(file: Path, content: str | None = None) -> dict[str, Any]:
     return config
 
 
-def _entries(configs: list[tuple[Path, dict[str, Any]]], section: str) -> dict[str, Entry]:
+def _entries(
+    configs: list[tuple[Path, dict[str, Any]]], section: str
+) -> dict[str, KubeconfigEntry]:
     """The first file to use a name wins."""
-    found: dict[str, Entry] = {}
+    found: dict[str, KubeconfigEntry] = {}
     for file, config in configs:
         listed = config.get(f"{section}s")
         for entry in listed if isinstance(listed, list) else ():
             if isinstance(entry, dict) and isinstance(values := entry.get(section) or {}, dict):
-                found.setdefault(str(entry.get("name")), Entry(values, file))
+                found.setdefault(str(entry.get("name")), KubeconfigEntry(values, file))
     return found
 
 
@@ -140,5 +142,5 @@ def _in_cluster() -> Profile:
     host = f"[{host}]" if ":" in host else host
     server = f"https://{host}:{os.environ.get('KUBERNETES_SERVICE_PORT', '443')}"
     token = SERVICE_ACCOUNT / "token"
-    cluster = Entry({"server": server, "certificate-authority": "ca.crt"}, token)
-    return Profile(None, cluster, Entry({"tokenFile": token.name}, token))
+    cluster = KubeconfigEntry({"server": server, "certificate-authority": "ca.crt"}, token)
+    return Profile(None, cluster, KubeconfigEntry({"tokenFile": token.name}, token))

@@ -18,8 +18,8 @@ from cryptography.hazmat.primitives import serialization
 from gitsync.config.values import Secret
 from gitsync.model import secrets
 from gitsync.model.errors import GitsyncError
-from gitsync.providers.kubernetes.exec_plugin import Credential, run_plugin
-from gitsync.providers.kubernetes.kubeconfig import Entry, Profile, load_profile
+from gitsync.providers.kubernetes.exec_plugin import ExecCredential, run_plugin
+from gitsync.providers.kubernetes.kubeconfig import KubeconfigEntry, Profile, load_profile
 from gitsync.providers.kubernetes.settings import KubernetesSettings
 
 _TOKEN_FILE_LIFETIME = 60
@@ -98,7 +98,9 @@ class Authenticator:
         self._profile = profile
         return login
 
-    def _shared_tls(self, cluster: Entry, authority: bytes, user: Credential) -> ssl.SSLContext:
+    def _shared_tls(
+        self, cluster: KubeconfigEntry, authority: bytes, user: ExecCredential
+    ) -> ssl.SSLContext:
         """Open connections are reused only while the context is the same object."""
         inputs = (authority, user.certificate, cluster.text("insecure-skip-tls-verify").encode())
         if inputs not in self._tls:
@@ -106,7 +108,7 @@ class Authenticator:
         return self._tls[inputs]
 
 
-def _server(cluster: Entry) -> str:
+def _server(cluster: KubeconfigEntry) -> str:
     server = cluster.text("server").rstrip("/")
     server = server if "://" in server else f"https://{server}"
     with contextlib.suppress(ValueError):
@@ -118,23 +120,23 @@ def _server(cluster: Entry) -> str:
     raise GitsyncError(cause, where=cluster.file, remedy=_CORRECT_IT)
 
 
-async def _credential(profile: Profile) -> Credential:
+async def _credential(profile: Profile) -> ExecCredential:
     user = profile.user
     certificate, key = user.read("client-certificate"), user.read("client-key")
     if user.text("tokenFile"):
         token = user.read("tokenFile").decode(errors="replace").strip()
-        return Credential(token, certificate, key, _TOKEN_FILE_LIFETIME)
+        return ExecCredential(token, certificate, key, _TOKEN_FILE_LIFETIME)
     if user.text("token") or key:
-        return Credential(user.text("token").strip(), certificate, key)
+        return ExecCredential(user.text("token").strip(), certificate, key)
     if user.values.get("exec"):
         return await run_plugin(profile)
     if user.values.get("auth-provider"):
         cause = "`auth-provider` is not supported"
         raise GitsyncError(cause, where=user.file, remedy="Use an `exec` plugin instead.")
-    return Credential()
+    return ExecCredential()
 
 
-def _authorization(user: Entry, token: str) -> list[tuple[str, str]]:
+def _authorization(user: KubeconfigEntry, token: str) -> list[tuple[str, str]]:
     if token:
         return [("Authorization", f"Bearer {token}")]
     if user.text("username"):
@@ -144,7 +146,7 @@ def _authorization(user: Entry, token: str) -> list[tuple[str, str]]:
     return []
 
 
-def _impersonation(user: Entry, impersonate: str | None) -> list[tuple[str, str]]:
+def _impersonation(user: KubeconfigEntry, impersonate: str | None) -> list[tuple[str, str]]:
     if impersonate:
         return [("Impersonate-User", impersonate)]
     if not isinstance(groups := user.values.get("as-groups") or [], list):
@@ -154,7 +156,7 @@ def _impersonation(user: Entry, impersonate: str | None) -> list[tuple[str, str]
     return [(name, value) for name, value in headers if value]
 
 
-def _tls(cluster: Entry, authority: bytes, user: Credential) -> ssl.SSLContext:
+def _tls(cluster: KubeconfigEntry, authority: bytes, user: ExecCredential) -> ssl.SSLContext:
     try:
         tls = ssl.create_default_context(cadata=authority.decode(errors="ignore") or None)
     except (ssl.SSLError, ValueError, TypeError):
@@ -174,7 +176,7 @@ def _tls(cluster: Entry, authority: bytes, user: Credential) -> ssl.SSLContext:
     return tls
 
 
-def _load_client_key(tls: ssl.SSLContext, user: Credential) -> None:
+def _load_client_key(tls: ssl.SSLContext, user: ExecCredential) -> None:
     """`ssl` reads keys only from files, so it gets one under a password that is never stored."""
     password = os.urandom(32).hex().encode()
     locked = serialization.load_pem_private_key(user.key, None).private_bytes(
@@ -188,7 +190,7 @@ def _load_client_key(tls: ssl.SSLContext, user: Credential) -> None:
         tls.load_cert_chain(file.name, password=password)
 
 
-def _proxy(cluster: Entry, server: str) -> str | None:
+def _proxy(cluster: KubeconfigEntry, server: str) -> str | None:
     url = urlsplit(server)
     proxy = cluster.text("proxy-url") or _proxy_of_environment(url.scheme, url.hostname or "")
     if not proxy:

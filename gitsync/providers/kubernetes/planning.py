@@ -7,7 +7,7 @@ from gitsync.model.change import Action, Change, Key
 from gitsync.model.provider import Access, Desired, Item, Memo, Record, Step
 from gitsync.providers.kubernetes import expiry, kinds, marks, refusals, surveys
 from gitsync.providers.kubernetes.cascade import Cascades
-from gitsync.providers.kubernetes.claims import Claims
+from gitsync.providers.kubernetes.claims import OtherToolClaims
 from gitsync.providers.kubernetes.client import ApiError
 from gitsync.providers.kubernetes.cluster import Cluster
 from gitsync.providers.kubernetes.comparison import Comparison
@@ -47,7 +47,7 @@ class Planning:
         self._began = time.monotonic()
         self._mark = marks.Mark(cluster.store, desired.scope.stack)
         self._prerequisites = Prerequisites(cluster, desired, self._began)
-        self._claims = Claims(cluster, self._began)
+        self._claims = OtherToolClaims(cluster, self._began)
         self._cascades = Cascades(cluster)
         self._operations = Operations(location, desired.scope.stack)
         self._kinds: dict[Key, Kind] = {}

@@ -9,7 +9,7 @@ from gitsync.model.provider import Deferral, Desired, Record
 from gitsync.model.resource import Document, Ref
 from gitsync.providers.kubernetes import deletion, kinds, losses, refusals, surveys
 from gitsync.providers.kubernetes.cascade import CascadeImpact, Cascades
-from gitsync.providers.kubernetes.claims import Claims
+from gitsync.providers.kubernetes.claims import OtherToolClaims
 from gitsync.providers.kubernetes.client import ApiError
 from gitsync.providers.kubernetes.cluster import Cluster
 from gitsync.providers.kubernetes.content import content, is_terminating, uid
@@ -24,7 +24,7 @@ class Removals:
     def __init__(
         self,
         cluster: Cluster,
-        claims: Claims,
+        claims: OtherToolClaims,
         cascades: Cascades,
         desired: Desired,
         deletions: Mapping[Key, Deletion],

@@ -25,7 +25,7 @@ _DIGEST_LENGTH = 24
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class ExpiringRun:
     """The state of an object that is removed `ttl` seconds after it has ended."""
 
     ttl: int
@@ -43,7 +43,7 @@ class Summary:
     whole: str  # A digest of all the content.
     assessment: Assessment
     storage_class: str | None = None  # Of a claim whose health depends on it. "": the default.
-    run: Run | None = None
+    run: ExpiringRun | None = None
 
     @property
     def condition(self) -> Condition:
@@ -101,10 +101,10 @@ def ttl_of(document: Document) -> int | None:
     return min((value for value in values if isinstance(value, int)), default=None)
 
 
-def _run_of(kind: Kind, live: Document, rule: HealthRule | None) -> Run | None:
+def _run_of(kind: Kind, live: Document, rule: HealthRule | None) -> ExpiringRun | None:
     if (ttl := ttl_of(live)) is None:
         return None
     before_removal = without(live, ("metadata", "deletionTimestamp"))
     condition = health.assess(kind.group_kind, before_removal, rule, has_status=True)
     has_ended = condition.health in (Health.HEALTHY, Health.DEGRADED)
-    return Run(ttl, condition if has_ended else None, is_terminating(live))
+    return ExpiringRun(ttl, condition if has_ended else None, is_terminating(live))

@@ -29,7 +29,10 @@ def learn_secrets(plan: Document, sensitive: Sensitive) -> None:
     for name, variable in plan.get("variables", {}).items():
         sensitive.add(variable.get("value"), bool(declared.get(name, {}).get("sensitive")))
     resources = (*plan.get("resource_changes", ()), *plan.get("resource_drift", ()))
-    for change in (*(one["change"] for one in resources), *plan.get("output_changes", {}).values()):
+    for change in (
+        *(resource["change"] for resource in resources),
+        *plan.get("output_changes", {}).values(),
+    ):
         for side in ("before", "after"):
             sensitive.add(change.get(side), change.get(f"{side}_sensitive"))
     # Data sources, and what the provider's schema marks, are only here.

@@ -25,7 +25,7 @@ from gitsync.providers.opentofu.module import Module
 from gitsync.providers.opentofu.program import Program
 from gitsync.providers.opentofu.sensitive import Sensitive
 from gitsync.providers.opentofu.settings import OpenTofuTarget
-from gitsync.providers.opentofu.state import State, read_state
+from gitsync.providers.opentofu.state import ModuleState, read_state
 from gitsync.system.file_lock import locked_folder
 from gitsync.system.programs import Finished
 
@@ -39,7 +39,7 @@ _VARS, _BACKEND, _PLAN = ".gitsync.tfvars.json", ".gitsync.backend.json", ".gits
 class SavedPlan:
     file: bytes
     content: Document  # Empty if it changes nothing.
-    state: State
+    state: ModuleState
     notes: list[str]
 
 
@@ -104,7 +104,7 @@ class Checkout:
             await self._init()
             self._stamp_file.write_text(self._stamp)
 
-    async def state(self) -> State:
+    async def state(self) -> ModuleState:
         pulled = self._checked("state pull", await self._program.run("state", "pull", "-no-color"))
         return read_state(pulled.output, self.sensitive)
 
@@ -138,7 +138,7 @@ class Checkout:
         shown = await self._program.run("show", "-json", "-no-color", _PLAN)
         return printed_json(self._checked("show", shown).output)
 
-    async def _state_in(self, unchanging_plan: bytes) -> State:
+    async def _state_in(self, unchanging_plan: bytes) -> ModuleState:
         """Saves starting the program again, unless the plan is encrypted."""
         try:
             with zipfile.ZipFile(io.BytesIO(unchanging_plan)) as archive:

@@ -10,7 +10,7 @@ from gitsync.providers.opentofu.changes import learn_secrets, output_fields, res
 from gitsync.providers.opentofu.checkout import Checkout, SavedPlan
 from gitsync.providers.opentofu.module import Module
 from gitsync.providers.opentofu.settings import OpenTofuTarget
-from gitsync.providers.opentofu.state import State
+from gitsync.providers.opentofu.state import ModuleState
 from gitsync.providers.opentofu.stateless import holds_data
 
 WHOLE = "module"  # The key of the change that stands for the module itself. No address is so short.
@@ -18,7 +18,7 @@ _TAKE_OVER = "`gitsync sync --take-over` goes on from the state as it is"
 
 
 @dataclass(frozen=True)
-class Request:
+class ModuleRequest:
     key: Key
     ref: Ref
     module: Module
@@ -31,12 +31,12 @@ class Request:
 
 @dataclass(frozen=True)
 class Planned:
-    request: Request
+    request: ModuleRequest
     saved: SavedPlan
     changes: list[Change]
 
 
-def memo_of(module: Module, state: State) -> Memo:
+def memo_of(module: Module, state: ModuleState) -> Memo:
     """It holds the module, as a destroy comes when git no longer does."""
     return {
         "module": module.model_dump(),
@@ -48,7 +48,7 @@ def memo_of(module: Module, state: State) -> Memo:
 
 
 async def plan_module(
-    request: Request, checkout: Checkout, settings: OpenTofuTarget, context: Context
+    request: ModuleRequest, checkout: Checkout, settings: OpenTofuTarget, context: Context
 ) -> Planned:
     await checkout.prepare()
     saved = await checkout.plan(destroy=request.destroy)
@@ -72,7 +72,7 @@ async def plan_module(
     return Planned(request, saved, changes)
 
 
-def _doubt(request: Request, state: State, checkout: Checkout) -> str | None:
+def _doubt(request: ModuleRequest, state: ModuleState, checkout: Checkout) -> str | None:
     """Why the state may not list all that exists."""
     memo = request.record.memo if request.record else {}
     if request.leaves_a_state:
@@ -99,7 +99,7 @@ def _doubt(request: Request, state: State, checkout: Checkout) -> str | None:
     return None
 
 
-def _hold(change: Change, request: Request, is_adoption: bool) -> str | None:
+def _hold(change: Change, request: ModuleRequest, is_adoption: bool) -> str | None:
     if is_adoption and change.destroys:
         return "it would be destroyed, and is in a state that gitsync has never applied"
     if change.action is Action.DELETE and request.cause is Cause.DRIFT:

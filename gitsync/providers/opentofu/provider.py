@@ -28,7 +28,7 @@ from gitsync.providers.opentofu.applying import apply_module
 from gitsync.providers.opentofu.changes import learn_secrets, live_resources
 from gitsync.providers.opentofu.checkout import checked_out
 from gitsync.providers.opentofu.module import Module, module_of
-from gitsync.providers.opentofu.planning import WHOLE, Planned, Request, memo_of, plan_module
+from gitsync.providers.opentofu.planning import WHOLE, ModuleRequest, Planned, memo_of, plan_module
 from gitsync.providers.opentofu.settings import OpenTofuTarget
 
 _NOT_PLANNED = (
@@ -135,7 +135,7 @@ class OpenTofuProvider:
         if is_applied and access is Access.APPLY:
             self._answers.pop(item.key, None)  # If this plan fails, its retry must not be spared.
         module, began = module_of(item.resource), time.monotonic()
-        request = Request(
+        request = ModuleRequest(
             item.key, item.ref, module, record, item.cause, item.digest, bool(desired.remove)
         )
         step = await self._plan(request, desired.scope)
@@ -156,11 +156,11 @@ class OpenTofuProvider:
         if claimant not in (None, record.key):
             return Step(notes=["its state has moved to another backend, so nothing is destroyed"])
         module = Module.model_validate(record.memo["module"])
-        request = Request(record.key, record.ref, module, record, destroy=True)
+        request = ModuleRequest(record.key, record.ref, module, record, destroy=True)
         # The code is that of the last apply, even when a pull request asks.
         return await self._plan(request, replace(scope, unmerged=False))
 
-    async def _plan(self, request: Request, scope: Scope) -> Step:
+    async def _plan(self, request: ModuleRequest, scope: Scope) -> Step:
         if scope.unmerged and not self._settings.plan_pull_requests:
             action = Action.UPDATE if request.record else Action.CREATE
             unseen = Change(WHOLE, request.ref, action, request.cause, verified=False)

@@ -8,14 +8,14 @@ from gitsync.providers.opentofu.sensitive import Sensitive
 
 
 @dataclass(frozen=True)
-class State:
+class ModuleState:
     lineage: str = ""  # Empty where there is no state.
     serial: int = 0
     size: int = 0
     outputs: dict[str, tuple[Any, bool]] = field(default_factory=dict)  # Value, and if secret.
 
 
-def read_state(pulled: bytes, sensitive: Sensitive) -> State:
+def read_state(pulled: bytes, sensitive: Sensitive) -> ModuleState:
     document = printed_json(pulled) if pulled.strip() else {}
     size = 0
     for resource in document.get("resources") or ():
@@ -31,7 +31,7 @@ def read_state(pulled: bytes, sensitive: Sensitive) -> State:
         for name, output in outputs.items()
         for value in [output.get("value")]
     }
-    return State(document.get("lineage") or "", document.get("serial") or 0, size, published)
+    return ModuleState(document.get("lineage") or "", document.get("serial") or 0, size, published)
 
 
 def _value_at(value: Any, path: list[dict[str, Any]]) -> Any:

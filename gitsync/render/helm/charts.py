@@ -19,7 +19,7 @@ from gitsync.render.helm import versions
 from gitsync.render.helm.archives import Budget, Files, pack, unpack
 from gitsync.render.helm.hosts import Hosts
 from gitsync.render.helm.ignoring import without_ignored
-from gitsync.render.helm.registries import Registries, Wanted
+from gitsync.render.helm.registries import ChartRequest, Registries
 from gitsync.render.job import Job, beside
 from gitsync.render.sops_format import format_of
 from gitsync.render.walk import StackFolder
@@ -70,12 +70,12 @@ class Gathering:
         title = " with ".join(filter(None, (_title(files, folder), ", ".join(self._fetched))))
         return Chart(await asyncio.to_thread(self._checked, files, folder), title, folder)
 
-    async def remote(self, wanted: Wanted) -> Chart:
+    async def remote(self, wanted: ChartRequest) -> Chart:
         files = await self._fetch(wanted)
         checked = await asyncio.to_thread(self._checked, files, wanted.name)
         return Chart(checked, _title(files, wanted.name), None)
 
-    async def _fetch(self, wanted: Wanted) -> Files:
+    async def _fetch(self, wanted: ChartRequest) -> Files:
         registries, hosts, began = self._registries, self._hosts, self._job.began
         version = await registries.resolve(hosts, wanted, began)
 
@@ -110,7 +110,9 @@ class Gathering:
                     files[f"charts/dependency-{number}.tgz"] = await asyncio.to_thread(pack, found)
         return files
 
-    async def _dependency(self, one: Wanted, locked: list[Wanted], above: tuple[str, ...]) -> Files:
+    async def _dependency(
+        self, one: ChartRequest, locked: list[ChartRequest], above: tuple[str, ...]
+    ) -> Files:
         if one.repository.startswith("file://") and not one.repository.startswith("file:///"):
             folder = beside(above[-1], one.repository.removeprefix("file://"), None)
             return await self._with_dependencies(folder, (), above)
@@ -144,7 +146,7 @@ class Gathering:
             self._budget.spend(len(content), folder)
         return files
 
-    def _vendored(self, files: Files, needed: list[Wanted], folder: str) -> list[Document]:
+    def _vendored(self, files: Files, needed: list[ChartRequest], folder: str) -> list[Document]:
         """Drops a copy that Chart.yaml has moved on from, which Helm would render regardless."""
         present = []
         for path in [p for p in files if re.fullmatch(r"charts/[^/]+(\.tgz|/Chart\.yaml)", p)]:
@@ -221,15 +223,15 @@ def _title(files: Files, where: str) -> str:
     return "{name} {version}".format_map(_metadata(files, where))
 
 
-def _serves(metadata: Document, wanted: Wanted) -> bool:
+def _serves(metadata: Document, wanted: ChartRequest) -> bool:
     return metadata["name"] == wanted.name and (
         not wanted.version or versions.fits(metadata["version"], wanted.version)
     )
 
 
-def _dependencies(files: Files, names: tuple[str, ...], where: str) -> list[Wanted]:
+def _dependencies(files: Files, names: tuple[str, ...], where: str) -> list[ChartRequest]:
     return [
-        Wanted(*(str(one.get(key, "")) for key in ("repository", "name", "version")))
+        ChartRequest(*(str(one.get(key, "")) for key in ("repository", "name", "version")))
         for name in names
         for one in _mapping(files, name, where).get("dependencies") or ()
         if isinstance(one, dict)

@@ -28,23 +28,25 @@ class Helm:
         renders_flux = job.stack.settings.flux_helm_releases == "render"
         resources: list[Resource] = []
         sources, namespaces = [], {}
-        for one in declared:
-            if is_release(one):
-                release = release_of_document(job, one)
-            elif renders_flux and is_flux_release(one):
-                flux = FluxRelease(job, one, declared)
+        for resource in declared:
+            if is_release(resource):
+                release = release_of_document(job, resource)
+            elif renders_flux and is_flux_release(resource):
+                flux = FluxRelease(job, resource, declared)
                 release = await flux.read()
                 sources.append(flux.source)
             else:
-                resources.append(one)
+                resources.append(resource)
                 continue
             resources += await self._render(job, release, declared)
             if release.creates_namespace:
                 namespaces[release.namespace] = _namespace(release)
-        for one in resources:
-            if one.ref.kind == "Namespace":
-                namespaces.pop(one.ref.name, None)
-        kept = [one for one in resources if not any(one is source for source in sources)]
+        for resource in resources:
+            if resource.ref.kind == "Namespace":
+                namespaces.pop(resource.ref.name, None)
+        kept = [
+            resource for resource in resources if not any(resource is source for source in sources)
+        ]
         return _without_repeats([*namespaces.values(), *kept])
 
     async def _render(
@@ -69,9 +71,9 @@ def _without_repeats(resources: list[Resource]) -> list[Resource]:
     """Charts that share a dependency each bring its CRDs."""
     definitions: dict[str, Resource] = {}
     kept = []
-    for one in resources:
-        is_definition = one.origin.chart and one.ref.kind == "CustomResourceDefinition"
-        first = definitions.setdefault(one.ref.name, one) if is_definition else one
-        if first is one or first.body != one.body:
-            kept.append(one)
+    for resource in resources:
+        is_definition = resource.origin.chart and resource.ref.kind == "CustomResourceDefinition"
+        first = definitions.setdefault(resource.ref.name, resource) if is_definition else resource
+        if first is resource or first.body != resource.body:
+            kept.append(resource)
     return kept

@@ -27,10 +27,10 @@ def wanted(resources: Sequence[Resource], release: Release) -> list[Resource]:
         _TEST_HOOKS if settings.tests else set()
     )
     return [
-        one
-        for one in resources
-        if (_hooks(one) & running or _hooks(one) <= {"crd-install"})
-        and (settings.crds or not is_definition(one))
+        resource
+        for resource in resources
+        if (_hooks(resource) & running or _hooks(resource) <= {"crd-install"})
+        and (settings.crds or not is_definition(resource))
     ]
 
 
@@ -64,7 +64,9 @@ def finished(
         body = merged(body, {"metadata": release.marks})
     ref = resource.ref
     served = capabilities.kinds.get(ref.api_version, ()) if capabilities else ()
-    is_global = any(one.kind == ref.kind and not one.namespaced for one in served)
+    is_global = any(
+        served_kind.kind == ref.kind and not served_kind.namespaced for served_kind in served
+    )
     if not (ref.namespace or is_global) and release.namespace != stack_namespace:
         body = merged(body, {"metadata": {"namespace": release.namespace}})
     origin = replace(release.origin, generated=True, chart=chart.title)

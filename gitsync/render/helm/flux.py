@@ -9,7 +9,7 @@ from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import parse_path, value_at
 from gitsync.model.resource import Document, Ref, Resource
 from gitsync.model.trees import merged
-from gitsync.render.helm.registries import Wanted
+from gitsync.render.helm.registries import ChartRequest
 from gitsync.render.helm.release import PostRender, Release, inherited_marks, secret_values
 from gitsync.render.job import Job
 from gitsync.render.protection import refuse_brakes
@@ -102,7 +102,7 @@ class FluxRelease:
         ]
         return PostRender(patches, given.get("images") or ())
 
-    async def _chart(self) -> Wanted:
+    async def _chart(self) -> ChartRequest:
         path = "chartRef" if self._field("chartRef", dict) else "chart.spec.sourceRef"
         kind, name = self._field(f"{path}.kind", str), self._field(f"{path}.name", str)
         chart = self._field("chart.spec.chart", str)
@@ -111,7 +111,9 @@ class FluxRelease:
             raise self._error(f"spec.{path} of kind {kind!r} is not supported", remedy)
         source = await self._source(kind, self._field(f"{path}.namespace", str) or self._home, name)
         if kind == "HelmRepository":
-            wanted = Wanted(str(source.get("url")), chart, self._field("chart.spec.version", str))
+            wanted = ChartRequest(
+                str(source.get("url")), chart, self._field("chart.spec.version", str)
+            )
         else:
             wanted = self._oci_chart(source, name)
         is_suspended = source.get("suspend") and source.get("type") != "oci"  # As Flux reads it.
@@ -120,23 +122,23 @@ class FluxRelease:
             raise self._error(cause, "Name one version, or remove `suspend`.")
         return wanted
 
-    def _oci_chart(self, source: Document, name: str) -> Wanted:
+    def _oci_chart(self, source: Document, name: str) -> ChartRequest:
         if source.get("verify") or value_at(source, ("ref", "semverFilter")):
             cause = f"verify and semverFilter in the OCIRepository {name} are not supported"
             raise self._error(cause, "Pin it by `ref.digest`.")
         wanted = (value_at(source, ("ref", key)) for key in ("digest", "semver", "tag"))
         repository, _, chart = str(source.get("url")).rpartition("/")
-        return Wanted(repository, chart, str(next(filter(None, wanted), "latest")))
+        return ChartRequest(repository, chart, str(next(filter(None, wanted), "latest")))
 
     async def _source(self, kind: str, namespace: str, name: str) -> Document:
         usual = self._job.stack.settings.namespace
-        for one in self._declared:
-            ref = one.ref
+        for resource in self._declared:
+            ref = resource.ref
             is_named = (ref.kind, ref.namespace or usual, ref.name) == (kind, namespace, name)
             if is_named and ref.group == _SOURCES:
-                self.source = one
-                refuse_brakes(one)
-                if not isinstance(spec := self._job.bound(one).get("spec"), dict):
+                self.source = resource
+                refuse_brakes(resource)
+                if not isinstance(spec := self._job.bound(resource).get("spec"), dict):
                     raise self._error(f"its {kind} {name} has no spec", "Give that a `url`.")
                 return spec
         if live := await self._job.look_up(Ref(f"{_SOURCES}/v1", kind, namespace, name)):

@@ -97,14 +97,21 @@ class Gateway:
             return None
         if not parts:
             resources = [
-                {"name": one.plural, "kind": one.kind, "namespaced": one.namespaced, "verbs": []}
-                for one in kinds
+                {
+                    "name": served_kind.plural,
+                    "kind": served_kind.kind,
+                    "namespaced": served_kind.namespaced,
+                    "verbs": [],
+                }
+                for served_kind in kinds
             ]
             return {"kind": "APIResourceList", "groupVersion": api_version, "resources": resources}
         namespace = None
         if parts[0] == "namespaces" and len(parts) > 2:
             namespace, parts = parts[1], parts[2:]
-        kind = next((one.kind for one in kinds if one.plural == parts[0]), None)
+        kind = next(
+            (served_kind.kind for served_kind in kinds if served_kind.plural == parts[0]), None
+        )
         if kind is None or len(parts) > 2:
             return None
         ref = Ref(api_version, kind, namespace, "".join(parts[1:]))

@@ -10,14 +10,14 @@ from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.protection import PRUNE
 from gitsync.model.resource import Document, Ref, Resource
 from gitsync.model.trees import merged
-from gitsync.render.helm.program import Run
+from gitsync.render.helm.program import HelmRun
 from gitsync.render.helm.volatile import Sample
 from gitsync.render.trees import annotated
 
 _RUNNING = ("Job", "Pod")
 
 
-async def with_protection(samples: list[Sample], run: Run, values: Document) -> list[Sample]:
+async def with_protection(samples: list[Sample], run: HelmRun, values: Document) -> list[Sample]:
     """Asks Helm what it would make on an upgrade, once these resources exist."""
     if run.gateway is None:
         return samples
@@ -25,24 +25,24 @@ async def with_protection(samples: list[Sample], run: Run, values: Document) -> 
     made: dict[Ref, Document] = {}
     doubtful = set()
     for sample in samples:
-        one = sample.resource
-        if "metadata.name" in sample.volatile or not _lasts(one):
+        resource = sample.resource
+        if "metadata.name" in sample.volatile or not _lasts(resource):
             continue
-        sought = [ref for ref in missing if _is(one, ref, run.namespace)]
-        made |= dict.fromkeys(sought, _as_stored(one))
+        sought = [ref for ref in missing if _is(resource, ref, run.namespace)]
+        made |= dict.fromkeys(sought, _as_stored(resource))
         # Helm never deletes a hook that an upgrade lacks.
-        if sought or ("helm.sh/hook" in one.annotations and not run.is_upgrade):
-            doubtful.add(one.ref)
+        if sought or ("helm.sh/hook" in resource.annotations and not run.is_upgrade):
+            doubtful.add(resource.ref)
     if not doubtful:
         return samples
     try:
         later = replace(run, is_upgrade=True, gateway=run.gateway.supposing(made))
-        gone = doubtful - {one.ref for one in await later.resources(values)}
+        gone = doubtful - {resource.ref for resource in await later.resources(values)}
     except TemporaryError:
         raise
     except GitsyncError:
         return samples  # An upgrade would fail too, and so delete nothing.
-    return [_protected(one) if one.resource.ref in gone else one for one in samples]
+    return [_protected(sample) if sample.resource.ref in gone else sample for sample in samples]
 
 
 def _lasts(resource: Resource) -> bool:

@@ -58,7 +58,7 @@ class HelmFailed(GitsyncError):
 
 
 @dataclass(frozen=True, repr=False)
-class Run:
+class HelmRun:
     chart: Chart
     name: str
     namespace: str

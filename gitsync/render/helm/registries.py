@@ -15,8 +15,8 @@ from gitsync.model import limits
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.render.helm import versions
 from gitsync.render.helm.archives import ARCHIVE_BYTES
+from gitsync.render.helm.blobs import BlobStore
 from gitsync.render.helm.hosts import Hosts, Reply, parse_url
-from gitsync.render.helm.shelf import Shelf
 
 _INDEX_BYTES = 128 * limits.MIB
 _MOST_PAGES = 100
@@ -29,7 +29,7 @@ Offers = dict[str, dict[str, tuple[str, str]]]
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ChartRequest:
     repository: str
     name: str
     version: str  # A version, a range, or in an OCI registry `sha256:…`.
@@ -52,12 +52,12 @@ class _Listing:
 
 
 class Registries:
-    def __init__(self, shelf: Shelf) -> None:
+    def __init__(self, shelf: BlobStore) -> None:
         self._shelf = shelf
         self._listings: dict[tuple[str, object], _Listing] = {}
         self._locks: dict[tuple[str, object], asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def resolve(self, hosts: Hosts, wanted: Wanted, since: float) -> str:
+    async def resolve(self, hosts: Hosts, wanted: ChartRequest, since: float) -> str:
         """The newest version that fits. A pinned one needs no request."""
         if wanted.is_pinned:
             return wanted.version
@@ -67,7 +67,7 @@ class Registries:
             return f"sha256:{hashlib.sha256(manifest.content).hexdigest()}"
         return version
 
-    async def archive(self, hosts: Hosts, wanted: Wanted, since: float) -> bytes:
+    async def archive(self, hosts: Hosts, wanted: ChartRequest, since: float) -> bytes:
         """Of a resolved version. What a login fetched is kept from renders without it."""
         base = _base(hosts, wanted)
         key = [str(base), wanted.name, wanted.version, hosts.rights]
@@ -85,7 +85,7 @@ class Registries:
         return content
 
     async def _offers(
-        self, hosts: Hosts, wanted: Wanted, since: float
+        self, hosts: Hosts, wanted: ChartRequest, since: float
     ) -> dict[str, tuple[str, str]]:
         base = _base(hosts, wanted)
         key = str(base), hosts.rights
@@ -101,7 +101,7 @@ class Registries:
         return known.offers.get("" if wanted.is_oci else wanted.name, {})
 
 
-def _base(hosts: Hosts, wanted: Wanted) -> httpx.URL:
+def _base(hosts: Hosts, wanted: ChartRequest) -> httpx.URL:
     url = parse_url(f"{wanted.repository.rstrip('/')}/")
     if wanted.is_oci and url.host == "docker.io":
         url = url.copy_with(host="registry-1.docker.io")
@@ -114,7 +114,7 @@ def _base(hosts: Hosts, wanted: Wanted) -> httpx.URL:
     return url.copy_with(scheme=scheme, path=f"/v2{url.path}{wanted.name}/")
 
 
-def _choose(wanted: Wanted, offers: dict[str, tuple[str, str]]) -> str:
+def _choose(wanted: ChartRequest, offers: dict[str, tuple[str, str]]) -> str:
     if version := versions.newest(offers, wanted.version):
         return version
     latest = versions.newest(offers, "*")

@@ -11,7 +11,7 @@ from gitsync.config.rendering import HelmSettings, Patch
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldPath, format_path, parse_path
 from gitsync.model.resource import Document, Origin, Resource
-from gitsync.render.helm.registries import Wanted
+from gitsync.render.helm.registries import ChartRequest
 from gitsync.render.job import Job, beside
 from gitsync.render.protection import protection_of, refuse_brakes
 from gitsync.render.trees import validated
@@ -30,7 +30,7 @@ class Release:
     name: str
     namespace: str
     home: str  # The namespace of its values, and of Helm's record of it.
-    chart: str | Wanted  # A folder of the repository, or a chart in a registry.
+    chart: str | ChartRequest  # A folder of the repository, or a chart in a registry.
     settings: HelmSettings  # With paths from the repository's root.
     origin: Origin
     secret_values: Sequence[FieldPath] = ()
@@ -69,12 +69,12 @@ def release_of_document(job: Job, resource: Resource) -> Release:
     body, origin = job.bound(resource), resource.origin
     spec = validated(Spec, body.get("spec"), resource.ref, origin)
     folder = posixpath.dirname(origin.file)
-    chart: str | Wanted
+    chart: str | ChartRequest
     if spec.repository:
-        chart = Wanted(spec.repository, spec.chart, spec.version)
+        chart = ChartRequest(spec.repository, spec.chart, spec.version)
     elif spec.chart.startswith("oci://"):
         repository, _, name = spec.chart.rpartition("/")
-        chart = Wanted(repository, name, spec.version)
+        chart = ChartRequest(repository, name, spec.version)
     elif spec.version:
         cause = f"{resource.ref}: spec.version needs spec.repository"
         raise GitsyncError(cause, where=origin, remedy="A chart in git has only one version.")

@@ -16,6 +16,7 @@ from gitsync.model.provider import Access, Context
 from gitsync.model.resource import Document, Origin, Ref, Resource
 from gitsync.model.trees import scalars
 from gitsync.render.granted import require_granted
+from gitsync.render.helm.blobs import BlobStore
 from gitsync.render.helm.certificates import renewal_times
 from gitsync.render.helm.charts import Chart, Gathering
 from gitsync.render.helm.finishing import finished
@@ -23,12 +24,11 @@ from gitsync.render.helm.gateway import Gateway, secrets_in
 from gitsync.render.helm.generated import with_generated_paths
 from gitsync.render.helm.hosts import Hosts
 from gitsync.render.helm.made_once import with_protection
-from gitsync.render.helm.program import Run, program_mark
+from gitsync.render.helm.program import HelmRun, program_mark
 from gitsync.render.helm.registries import Registries
 from gitsync.render.helm.release import Release
 from gitsync.render.helm.sampling import remember_looked_up, take_samples
 from gitsync.render.helm.settling import Inputs, Settled, Settling
-from gitsync.render.helm.shelf import Shelf
 from gitsync.render.helm.values import Values, gather_values
 from gitsync.render.helm.volatile import Sample, old_value
 from gitsync.render.job import Job
@@ -45,9 +45,9 @@ class Stores:
 
     def __init__(self, context: Context | None) -> None:
         local = context and replace(context, shared=None)
-        self.registries = Registries(Shelf(local, "charts", expires=True))
-        self.samples = Shelf(context, "samples", expires=True)
-        self.memories = Shelf(context, "releases", expires=False)
+        self.registries = Registries(BlobStore(local, "charts", expires=True))
+        self.samples = BlobStore(context, "samples", expires=True)
+        self.memories = BlobStore(context, "releases", expires=False)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Rendering:
         adopted = memory["adopted"] if witness else await self._was_installed_by_helm()
         is_upgrade = adopted or bool(witness and memory["install"] != inputs)
         gateway = Gateway(capabilities, self._look_up) if capabilities else None
-        run = Run(chart, release.name, release.namespace, is_upgrade, gateway)
+        run = HelmRun(chart, release.name, release.namespace, is_upgrade, gateway)
         samples = await self._samples(
             run, values, [who, inputs, capabilities and astuple(capabilities)]
         )
@@ -124,8 +124,8 @@ class Rendering:
     ) -> list[Resource]:
         release, namespace = self.release, self.job.stack.settings.namespace
         options: Document = {"stack_namespace": namespace, "capabilities": capabilities}
-        done = (finished(one, release, chart, adopted=adopted, **options) for one in made)
-        resources = [one for one in done if one]
+        done = (finished(resource, release, chart, adopted=adopted, **options) for resource in made)
+        resources = [resource for resource in done if resource]
         for step in release.post_renders:
             folder = posixpath.dirname(release.origin.file)
             resources = await patched(self.job, resources, step.patches, folder, images=step.images)
@@ -169,7 +169,7 @@ class Rendering:
         self._secrets_read.extend(secrets_in(found))
         return found
 
-    async def _samples(self, run: Run, values: Values, inputs: list[Any]) -> list[Sample]:
+    async def _samples(self, run: HelmRun, values: Values, inputs: list[Any]) -> list[Sample]:
         """Kept, for Helm also reads the clock: only its first result is the same next time."""
         shelf, settings = self.stores.samples, self.release.settings
         if self.job.offline:

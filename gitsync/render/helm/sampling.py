@@ -12,7 +12,7 @@ from gitsync.model.resource import Resource
 from gitsync.model.trees import mapped
 from gitsync.render.helm.finishing import wanted
 from gitsync.render.helm.gateway import secrets_in
-from gitsync.render.helm.program import HelmFailed, Run
+from gitsync.render.helm.program import HelmFailed, HelmRun
 from gitsync.render.helm.release import Release
 from gitsync.render.helm.values import Values
 from gitsync.render.helm.volatile import Sample, places, samples_of
@@ -24,7 +24,7 @@ _FEW_CHOICES = rb"rand(?:Int|(?:Alpha|AlphaNum|Ascii|Numeric) [12])\b"
 _RENDERS_OF_FEW_CHOICES = 8
 
 
-async def take_samples(run: Run, release: Release, values: Values) -> list[Sample]:
+async def take_samples(run: HelmRun, release: Release, values: Values) -> list[Sample]:
     async def once() -> list[Resource]:
         return wanted(await run.resources(values.real), release)
 
@@ -46,10 +46,12 @@ async def take_samples(run: Run, release: Release, values: Values) -> list[Sampl
     except GitsyncError:
         others = None
     marked = await asyncio.to_thread(traced, [sample.resource for sample in samples], others)
-    return [replace(sample, resource=one) for sample, one in zip(samples, marked, strict=True)]
+    return [
+        replace(sample, resource=resource) for sample, resource in zip(samples, marked, strict=True)
+    ]
 
 
-def _has_secrets(run: Run, values: Values) -> bool:
+def _has_secrets(run: HelmRun, values: Values) -> bool:
     return bool(values.secret or (run.gateway and run.gateway.gave_secrets))
 
 
@@ -69,7 +71,7 @@ def _aligned(others: list[Resource], samples: list[Sample]) -> list[Resource]:
     ]
 
 
-async def _explained(error: HelmFailed, run: Run, values: Values) -> GitsyncError:
+async def _explained(error: HelmFailed, run: HelmRun, values: Values) -> GitsyncError:
     """Helm quotes values. Only the words that it also says of the decoys are safe to show."""
     words = error.cause.split()
     if _has_secrets(run, values):

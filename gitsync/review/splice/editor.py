@@ -145,12 +145,12 @@ class _Editor:
         if edit.action != "insert" and _has_expression([edit.steps, _at(before, edit.steps)]):
             raise self._refusal("a ${gitsync: …} expression sets it")
         expected = self._documents | {self._index: edit.applied_to(before)}
-        wanted = canonical(list(expected.items()))
+        desired = canonical(list(expected.items()))
         text = Text(self.source, self._file, self._index)
         for draft in text.drafts(self._parent_node(text, edit), edit):
             with contextlib.suppress(GitsyncError, UnicodeError):
                 source = text.encode(draft)
-                if canonical(list(self._read(source).items())) == wanted:
+                if canonical(list(self._read(source).items())) == desired:
                     self.source, self._documents = source, expected
                     return
         raise self._refusal("no edit of the text reads back as just this change")

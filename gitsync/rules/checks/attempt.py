@@ -4,12 +4,12 @@ import asyncio
 from dataclasses import dataclass, replace
 
 from gitsync.config.values import format_duration
-from gitsync.engine.planning.declared import Declaration, Declared
-from gitsync.engine.planning.planner import Planner, Request
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.predicates import Facts, Unevaluable
 from gitsync.model.provider import Readable
 from gitsync.model.resource import Resource
+from gitsync.plan.declared import Declaration, Declared
+from gitsync.plan.planner import Planner, PlanRequest
 from gitsync.rules.checks.check import RESOURCES, Spec
 from gitsync.rules.checks.network import probe_dns, probe_tcp
 from gitsync.rules.checks.reach import Reach
@@ -27,7 +27,7 @@ class TargetUnreadable(Exception):
 @dataclass(frozen=True)
 class Attempts:
     planner: Planner
-    request: Request
+    request: PlanRequest
     reach: Reach
 
     def refuse_unusable(self, declaration: Declaration) -> None:
@@ -102,10 +102,10 @@ class Attempts:
 
     async def _evaluate(self, expression: str, linked: Declared, live: LiveStack) -> None:
         resources = {}
-        for name, one in linked.reads.items():
-            resources[name] = await live.values.read(one)
+        for name, declared in linked.reads.items():
+            resources[name] = await live.values.read(declared)
             if resources[name] is None:
-                raise GitsyncError(f"{one.ref} does not exist")
+                raise GitsyncError(f"{declared.ref} does not exist")
         values = {"resources": resources, "stack": self.request.rendered.variables["stack"]}
         if not Facts(RESOURCES, values).holds(expression):
             raise GitsyncError(f"`{' '.join(expression.split())}` is false")
@@ -119,9 +119,11 @@ class Attempts:
             body = {**check.body, "spec": f"${{gitsync: {spec.expression}\n}}"}
             check = replace(check, body=body, late_paths=("spec",))
         linked = self.planner.declarations.linked(check, declaration, self.request.rendered)
-        for one in linked.reads.values():
-            if not isinstance(self.planner.targets[one.target], Readable):
-                raise linked.error(f"the target {one.target} cannot tell the fields of {one.ref}")
+        for declared in linked.reads.values():
+            if not isinstance(self.planner.targets[declared.target], Readable):
+                raise linked.error(
+                    f"the target {declared.target} cannot tell the fields of {declared.ref}"
+                )
         return linked
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import httpx
 
 from gitsync.config.rules import CheckHost, HostPattern, host_and_port
-from gitsync.engine.reading.catalog import matches
+from gitsync.discovery.desired import matches
 from gitsync.model import secrets
 from gitsync.model.errors import GitsyncError
 from gitsync.model.references import OPENING

@@ -90,9 +90,9 @@ def _samples(reply: _Reply) -> list[float]:
             case {"data": {"resultType": "scalar", "result": [_, value]}}:
                 return [float(value)]
             case {"data": {"resultType": "vector", "result": list(series)}}:
-                return [float(one["value"][1]) for one in series]
+                return [float(result["value"][1]) for result in series]
             case {"data": {"resultType": "matrix", "result": list(series)}}:
-                return [float(value) for one in series for _, value in one["values"]]
+                return [float(value) for result in series for _, value in result["values"]]
     raise GitsyncError(f"the answer is {reply.status}, and holds no numbers from Prometheus")
 
 

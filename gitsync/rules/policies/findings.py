@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
-from gitsync.engine.planning.planner import Objection
 from gitsync.model.errors import GitsyncError
-from gitsync.model.plan import Ruling, slot_of, some_of
+from gitsync.model.plan import Ruling, some_of, target_key_of
+from gitsync.plan.planner import Objection
 from gitsync.rules.policies.cases import Case
 from gitsync.rules.policies.policy import Breach
 
 RULE = "policy"
 
 
-class Excuse(Enum):
+class Exemption(Enum):
     """Why a breach does not get its policy's ruling."""
 
     NONE = ""
@@ -26,16 +26,16 @@ class Excuse(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class PolicyFinding:
     breach: Breach
     case: Case
-    excuse: Excuse = Excuse.NONE
+    excuse: Exemption = Exemption.NONE
 
 
-def ruling_of(breach: Breach, excuse: Excuse = Excuse.NONE) -> Ruling:
-    if excuse is Excuse.NONE:
+def ruling_of(breach: Breach, excuse: Exemption = Exemption.NONE) -> Ruling:
+    if excuse is Exemption.NONE:
         return Ruling.DENY if breach.error else breach.policy.ruling
-    return Ruling.HOLD if excuse is Excuse.ROLLBACK_ASKS else Ruling.WARN
+    return Ruling.HOLD if excuse is Exemption.ROLLBACK_ASKS else Ruling.WARN
 
 
 def why(breach: Breach) -> str:
@@ -45,11 +45,11 @@ def why(breach: Breach) -> str:
     return " ".join((spec.message or f"it requires `{spec.require}`").split()).rstrip(".")
 
 
-def objections(findings: Iterable[Finding]) -> list[Objection]:
+def objections(findings: Iterable[PolicyFinding]) -> list[Objection]:
     """One for all the resources that break a policy alike."""
-    alike: dict[tuple[Breach, Excuse], list[Case]] = defaultdict(list)
-    for one in findings:
-        alike[one.breach, one.excuse].append(one.case)
+    alike: dict[tuple[Breach, Exemption], list[Case]] = defaultdict(list)
+    for finding in findings:
+        alike[finding.breach, finding.excuse].append(finding.case)
     return [_objection(breach, excuse, cases) for (breach, excuse), cases in alike.items()]
 
 
@@ -57,17 +57,19 @@ def objection_to_file(fault: GitsyncError, cases: Iterable[Case], *, is_mended: 
     if is_mended:
         reason = f"this change mends the base branch's policies, which fail at {fault.where}"
         return Objection(Ruling.WARN, RULE, reason)
-    slots = frozenset(slot_of(case.change) for case in cases if case.change)
+    target_keys = frozenset(target_key_of(case.change) for case in cases if case.change)
     reason = f"a policy is not valid, so no change passes: {fault}".rstrip(".")
-    return Objection(Ruling.DENY, RULE, reason, slots=slots, where=fault.where or "policies")
+    return Objection(
+        Ruling.DENY, RULE, reason, target_keys=target_keys, where=fault.where or "policies"
+    )
 
 
-def _objection(breach: Breach, excuse: Excuse, cases: list[Case]) -> Objection:
+def _objection(breach: Breach, excuse: Exemption, cases: list[Case]) -> Objection:
     policy, ruling = breach.policy, ruling_of(breach, excuse)
     named = some_of((f"{c.ref} ({c.origin})" if c.origin else c.ref for c in cases), 3)
     remedy = excuse.value
     if ruling is Ruling.DENY:
         remedy = f"Change the resource, or the policy at {policy.origin}"
     reason = ". ".join(filter(None, (f"policy {policy.name}: {named}: {why(breach)}", remedy)))
-    slots = frozenset(slot_of(case.change) for case in cases if case.change)
-    return Objection(ruling, f"{RULE}/{policy.name}", reason, slots=slots)
+    target_keys = frozenset(target_key_of(case.change) for case in cases if case.change)
+    return Objection(ruling, f"{RULE}/{policy.name}", reason, target_keys=target_keys)

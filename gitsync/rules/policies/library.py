@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gitsync.engine.reading.catalog import Tip
+from gitsync.discovery.desired import Tip
 from gitsync.model.documents import parse
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.resource import Origin, Ref
@@ -25,7 +25,7 @@ class NoSuchFolder(GitsyncError):
 
 
 @dataclass(frozen=True, eq=False)
-class Library:
+class PolicySet:
     policies: Sequence[Policy] = ()
     faults: Sequence[GitsyncError] = ()  # The policies of other files still stand.
     mark: Mark = ()
@@ -34,25 +34,25 @@ class Library:
     def for_kind(self, ref: Ref) -> list[Policy]:
         kind = ref.kind, ref.group
         if kind not in self._by_kind:
-            self._by_kind[kind] = [one for one in self.policies if one.is_for_kind(*kind)]
+            self._by_kind[kind] = [policy for policy in self.policies if policy.is_for_kind(*kind)]
         return self._by_kind[kind]
 
 
-class Libraries:
+class PolicySets:
     """Stacks and revisions that have the same policy files share one Library."""
 
     def __init__(self) -> None:
-        self._by_mark: dict[Mark, Library] = {}
-        self._last: dict[tuple[str, ...], tuple[Snapshot, Library]] = {}  # By folders.
+        self._by_mark: dict[Mark, PolicySet] = {}
+        self._last: dict[tuple[str, ...], tuple[Snapshot, PolicySet]] = {}  # By folders.
 
-    async def at(self, tip: Tip, folders: Sequence[str]) -> Library:
+    async def at(self, tip: Tip, folders: Sequence[str]) -> PolicySet:
         if isinstance(tip, GitsyncError):
             cause = f"the policies cannot be read: {tip.cause}"
-            return Library(faults=[GitsyncError(cause, remedy=tip.remedy)], mark=(("", cause),))
+            return PolicySet(faults=[GitsyncError(cause, remedy=tip.remedy)], mark=(("", cause),))
         snapshot, library = self._last.get(tuple(folders), (None, None))
         if library is None or snapshot is not tip:
             files, faults = await asyncio.to_thread(_listed, tip, folders)
-            mark = (*files.items(), *((str(one.where), one.cause) for one in faults))
+            mark = (*files.items(), *((str(error.where), error.cause) for error in faults))
             library = self._by_mark.pop(mark, None)
             library = library or await asyncio.to_thread(_read, tip, files, faults, mark)
             self._by_mark[mark], self._last[tuple(folders)] = library, (tip, library)
@@ -83,7 +83,7 @@ def _listed(
 
 def _read(
     snapshot: Snapshot, files: Iterable[str], faults: list[GitsyncError], mark: Mark
-) -> Library:
+) -> PolicySet:
     by_name: dict[str, Policy] = {}
     for path in files:
         try:
@@ -96,7 +96,7 @@ def _read(
             raise
         except GitsyncError as error:
             faults.append(error)
-    return Library(list(by_name.values()), faults, mark)
+    return PolicySet(list(by_name.values()), faults, mark)
 
 
 def _policies_in(content: bytes, path: str) -> Iterator[Policy]:

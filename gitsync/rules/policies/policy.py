@@ -21,7 +21,7 @@ VARIABLES = ("resource", "live", "change", "stack")
 Expression = Annotated[str, predicate(*VARIABLES)]
 
 
-class Match(Settings):
+class PolicyMatch(Settings):
     """All that is given must fit. Names are globs."""
 
     kinds: Names = Field(default_factory=list)  # `Kind` or `Kind.group`, in any letter case.
@@ -32,7 +32,7 @@ class Match(Settings):
 
 
 class Spec(Settings):
-    match: Match = Match()
+    match: PolicyMatch = PolicyMatch()
     when: Expression | None = None
     require: Expression
     message: str = ""
@@ -41,7 +41,7 @@ class Spec(Settings):
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class PolicyInput:
     """What is judged. `change` is None where there is no plan, or no change to it."""
 
     ref: Ref
@@ -87,7 +87,7 @@ class Policy:
             return any(name in globs for name in names)
         return not globs or any(fnmatchcase(name, glob) for glob in globs for name in names)
 
-    def breach(self, subject: Subject, facts: Facts) -> Breach | None:
+    def breach(self, subject: PolicyInput, facts: Facts) -> Breach | None:
         """For a subject of a kind that it is for."""
         spec = self.spec
         try:
@@ -103,7 +103,7 @@ class Policy:
         except Unevaluable as error:
             return Breach(self, str(error))
 
-    def _matches(self, subject: Subject) -> bool:
+    def _matches(self, subject: PolicyInput) -> bool:
         match, ref = self.spec.match, subject.ref
         action = subject.change and subject.change["action"]
         if match.actions and action not in match.actions:
@@ -117,7 +117,7 @@ class Policy:
             return False
         return all(_may_have_label(subject, *label) for label in match.labels.items())
 
-    def _holds(self, expression: str, subject: Subject, facts: Facts) -> bool:
+    def _holds(self, expression: str, subject: PolicyInput, facts: Facts) -> bool:
         for path in subject.unknown:
             if _may_read(expression, path):
                 raise _NotKnown(format_path(path))
@@ -128,7 +128,7 @@ class Policy:
         return all(needs_only(expression, variables) for expression in expressions)
 
 
-def breaches(policies: Iterable[Policy], subject: Subject, stack: Document) -> list[Breach]:
+def breaches(policies: Iterable[Policy], subject: PolicyInput, stack: Document) -> list[Breach]:
     values = (subject.resource, subject.live, subject.change, stack)
     facts = Facts(VARIABLES, dict(zip(VARIABLES, values, strict=True)))
     return [breach for policy in policies if (breach := policy.breach(subject, facts))]
@@ -138,7 +138,7 @@ class _NotKnown(Exception):
     pass
 
 
-def _may_have_label(subject: Subject, key: str, glob: str) -> bool:
+def _may_have_label(subject: PolicyInput, key: str, glob: str) -> bool:
     path = ("metadata", "labels", key)
     if path in subject.unknown:
         raise _NotKnown(format_path(path))

@@ -2,4 +2,6 @@
 
 from gitsync.server.api import diagnosis, events, previews, pulls, queries, stacks, steering
 
-ROUTERS = [one.router for one in (stacks, previews, steering, events, queries, diagnosis, pulls)]
+ROUTERS = [
+    module.router for module in (stacks, previews, steering, events, queries, diagnosis, pulls)
+]

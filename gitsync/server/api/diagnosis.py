@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel
 
-from gitsync.engine.asking.inventory import Inventory, ResourceReport
-from gitsync.engine.engine import Engine
-from gitsync.insight.explanation import explain
+from gitsync.commands.resources import ResourceList, ResourceReport
+from gitsync.controller.engine import Engine
 from gitsync.model.errors import UsageError
 from gitsync.model.findings import Finding
 from gitsync.model.provider import Health
+from gitsync.observability.explanation import explain
 from gitsync.server.access import Known, Steerer, Viewer
 from gitsync.server.api.shapes import Body
 
@@ -39,24 +39,28 @@ async def explanation(
     """Why a stack is where it is, in plain words, and the worst of its resources."""
     engine: Engine = request.app.state.engine
     found = await commands.status([stack])
-    status = next((one for one in found if one.name == stack), None)
+    status = next((status for status in found if status.name == stack), None)
     if status is None:
         raise UsageError("it is a group or a glob", where="stack", remedy="Name one stack.")
     # Without an agent nothing is cached, and `status` must work while a target is down.
     is_unwell = status.health in (Health.DEGRADED, Health.PROGRESSING)
     is_ailing = (is_unwell or status.unknown_because == "unreported") and engine.is_following
-    resources = await Inventory(engine).of_stack(stack) if is_ailing else []
+    resources = await ResourceList(engine).of_stack(stack) if is_ailing else []
     return Explanation(
         sentences=await explain(engine, status),
-        ailing=[one for one in resources if one.health is not Health.HEALTHY][:_MOST_AILING],
+        ailing=[
+            resource_report
+            for resource_report in resources
+            if resource_report.health is not Health.HEALTHY
+        ][:_MOST_AILING],
     )
 
 
 @router.post("/doctor")
 async def doctor(_: Steerer, who: Known, request: Request, body: Examination) -> Findings:
     """Tests each repository, forge, target, program and receiver. For an operator of all stacks."""
-    from gitsync.insight.doctor import Doctor
+    from gitsync.observability.doctor import Doctor
 
     who.as_operator().require_all_stacks("this tests the whole agent")
-    examiner = Doctor(request.app.state.engine, request.app.state.insight.targets)
+    examiner = Doctor(request.app.state.engine, request.app.state.observability.targets)
     return Findings(findings=await examiner.examine(send_alerts=body.test_alerts))

@@ -24,7 +24,7 @@ async def events(
     who: Known, request: Request, stack: Patterns, after: After = None, limit: Limit = 100
 ) -> EventPage:
     """Oldest first: those that follow `after`, or else the newest."""
-    page: EventPage = await request.app.state.insight.events.store.page(
+    page: EventPage = await request.app.state.observability.events.store.page(
         after, limit if after is None else max(limit, 1), who.chooser(stack)
     )
     return page
@@ -47,7 +47,7 @@ async def event_stream(
     start = after if last_event_id is None else last_event_id
 
     async def frames() -> AsyncGenerator[str]:
-        pages = request.app.state.insight.events.follow(start, limit, who.chooser(stack))
+        pages = request.app.state.observability.events.follow(start, limit, who.chooser(stack))
         position = None
         async with aclosing(pages):
             async for page in pages:

@@ -7,9 +7,9 @@ from typing import Any
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
-from gitsync.engine.asking.commands import Elsewhere
-from gitsync.engine.asking.graph import Graph, Graphing
-from gitsync.engine.engine import Engine
+from gitsync.commands.commands import SourceOverride
+from gitsync.commands.graph import Graph, GraphBuilder
+from gitsync.controller.engine import Engine
 from gitsync.model.checks import StackAudit
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.masking import masked_body
@@ -55,20 +55,20 @@ class Audits(BaseModel):
 @router.post("/plan")
 async def plan(commands: Operator, request: Request, body: PreviewRequest) -> Statuses:
     """Fetches, and shows what a sync would change. It changes nothing."""
-    previews = await commands.preview(body.stacks, Access.PREVIEW, _elsewhere(request, body))
+    previews = await commands.preview(body.stacks, Access.PREVIEW, _source_override(request, body))
     return Statuses(stacks=[preview.status for preview in previews])
 
 
 @router.post("/plan/markdown")
 async def plan_as_markdown(commands: Operator, request: Request, body: PreviewRequest) -> Markdown:
     """A plan, also as a pull request's comment would show it."""
-    from gitsync.review.comment import Layout, write_comment
+    from gitsync.review.comment import CommentLayout, write_comment
     from gitsync.review.report import report_of
 
     engine: Engine = request.app.state.engine
-    previews = await commands.preview(body.stacks, Access.PREVIEW, _elsewhere(request, body))
+    previews = await commands.preview(body.stacks, Access.PREVIEW, _source_override(request, body))
     report = report_of(previews, engine, is_merged=not (body.ref or body.dir))
-    layout = Layout(engine.config.name)
+    layout = CommentLayout(engine.config.name)
     text = await asyncio.to_thread(write_comment, within_scope(request, report), layout)
     return Markdown(stacks=[preview.status for preview in previews], markdown=text)
 
@@ -77,10 +77,14 @@ async def plan_as_markdown(commands: Operator, request: Request, body: PreviewRe
 async def validate(commands: Operator, request: Request, body: PreviewRequest) -> Validities:
     """Renders and checks, without contacting a target."""
     results = []
-    for preview in await commands.preview(body.stacks, Access.OFFLINE, _elsewhere(request, body)):
+    for preview in await commands.preview(
+        body.stacks, Access.OFFLINE, _source_override(request, body)
+    ):
         status, count = preview.status, len(preview.rendered.resources) if preview.rendered else 0
         valid = status.state is not State.FAILED
-        policies = (one.reason for one in status.verdicts if one.rule.startswith("policy"))
+        policies = (
+            verdict.reason for verdict in status.verdicts if verdict.rule.startswith("policy")
+        )
         summary = "; ".join([counted(count, "resource"), *policies])
         message = summary if valid else status.message
         results.append(
@@ -93,7 +97,9 @@ async def validate(commands: Operator, request: Request, body: PreviewRequest) -
 async def render(commands: Operator, request: Request, body: PreviewRequest) -> Documents:
     """The resources that the stacks declare, with secret values masked."""
     resources: list[dict[str, Any]] = []
-    for preview in await commands.preview(body.stacks, Access.OFFLINE, _elsewhere(request, body)):
+    for preview in await commands.preview(
+        body.stacks, Access.OFFLINE, _source_override(request, body)
+    ):
         if preview.rendered:
             resources += map(masked_body, preview.rendered.resources)
         elif preview.status.state is State.FAILED:
@@ -104,23 +110,23 @@ async def render(commands: Operator, request: Request, body: PreviewRequest) -> 
 @router.post("/graph")
 async def graph(caller: Steerer, request: Request, body: PreviewRequest) -> Graph:
     """What depends on what. No target is contacted."""
-    graphing = Graphing(request.app.state.engine, caller)
-    return await graphing.graph(body.stacks, _elsewhere(request, body))
+    graphing = GraphBuilder(request.app.state.engine, caller)
+    return await graphing.graph(body.stacks, _source_override(request, body))
 
 
 @router.post("/audit")
 async def audit(caller: Steerer, request: Request, body: Selection) -> Audits:
     """Fetches, reads the targets, and lists the live resources that break a policy."""
-    return Audits(stacks=await request.app.state.rulebook.audit(body.stacks, caller))
+    return Audits(stacks=await request.app.state.rules.audit(body.stacks, caller))
 
 
-def _elsewhere(request: Request, body: PreviewRequest) -> Elsewhere:
+def _source_override(request: Request, body: PreviewRequest) -> SourceOverride:
     if body.dir is None:
-        return Elsewhere(ref=body.ref, repository=body.repository)
+        return SourceOverride(ref=body.ref, repository=body.repository)
     # A token must not be a way to read the agent's own disk.
     if request.app.state.read_folder is None:
         raise UsageError("an agent does not read folders", remedy="Push a branch and use `ref`.")
     if body.ref:
         raise UsageError("--ref and --dir exclude each other")
     snapshot = request.app.state.read_folder(Path(body.dir))
-    return Elsewhere(snapshot=snapshot, repository=body.repository)
+    return SourceOverride(snapshot=snapshot, repository=body.repository)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import PlainTextResponse
 
-from gitsync.engine.asking.commands import Caller
+from gitsync.commands.commands import Caller
 from gitsync.server.access import Who
 from gitsync.server.api.shapes import Number
 from gitsync.server.scope import within_scope
 
 if TYPE_CHECKING:
-    from gitsync.review.records import Record
+    from gitsync.review.records import PullRequestRecord
     from gitsync.review.report import Report
 
 
@@ -23,14 +23,14 @@ _UNTOLD = "it cannot be planned. Its comment on the forge says why"
 
 def pull_request_for(
     request: Request, caller: Caller, repository: str, number: int
-) -> tuple["Record", "Report"]:
+) -> tuple["PullRequestRecord", "Report"]:
     """Its record, and as much of its report as the caller may see."""
-    desk = request.app.state.desks.get(repository)
-    record = desk and desk.pull_requests.records.get(number)
+    reporter = request.app.state.reporters.get(repository)
+    record = reporter and reporter.pull_requests.records.get(number)
     if record and record.report:
         stacks = [stack for stack in record.report.stacks if caller.may_see(stack.name)]
-        wanted = request.app.state.engine.sources.view.wanted
-        ours = (name for name, one in wanted.items() if one.stack.repository == repository)
+        desired = request.app.state.engine.sources.desired_state.stacks
+        ours = (name for name, one in desired.items() if one.stack.repository == repository)
         if stacks or any(map(caller.may_see, ours)):
             report = record.report.model_copy(update={"stacks": stacks})
             if report.failure and not request.state.identity.has_all_stacks:
@@ -43,8 +43,8 @@ def pull_request_for(
 @router.get("/plans/{repository}/{number}", response_class=PlainTextResponse)
 async def pull_request_plan(caller: Who, request: Request, repository: str, number: Number) -> str:
     """A pull request's last plan, uncut, for the stacks that the token may see."""
-    from gitsync.review.comment import Layout, write_comment
+    from gitsync.review.comment import CommentLayout, write_comment
 
     _, report = pull_request_for(request, caller, repository, number)
-    layout = Layout(request.app.state.engine.config.name, limit=None, html=False)
+    layout = CommentLayout(request.app.state.engine.config.name, limit=None, html=False)
     return await asyncio.to_thread(write_comment, report, layout)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
 
-from gitsync.engine.asking.roster import Roster, select
+from gitsync.commands.stacks import StackList, select
 from gitsync.model.errors import UsageError
 from gitsync.model.matches import Matches
 from gitsync.server.access import Known
@@ -15,7 +15,7 @@ from gitsync.server.api.shapes import Patterns
 from gitsync.server.api.streams import EventStream, described, frame
 
 if TYPE_CHECKING:
-    from gitsync.insight.query.query import Query as Question
+    from gitsync.observability.query.query import Query as Question
 
 
 router = APIRouter()
@@ -35,22 +35,22 @@ class _Asking:
     kind: str | None = None
 
     def question(self) -> "Question":
-        from gitsync.insight.query.query import Query as Question
+        from gitsync.observability.query.query import Query as Question
 
         if (self.target is None) != (self.kind is None) or (self.target and self.stack):
             raise UsageError("target and kind go together, and without stack")
         if self.target is not None:
             self.who.require_all_stacks("a target holds more than stacks")
         state = self.request.app.state
-        return Question(state.engine, state.insight.holdings, self.expression, self.column)
+        return Question(state.engine, state.observability.inventories, self.expression, self.column)
 
     async def stacks(self) -> list[str]:
-        everyone = await Roster(self.request.app.state.engine).everyone()
+        everyone = await StackList(self.request.app.state.engine).everyone()
         return sorted(filter(self.who.chooser(self.stack), everyone))
 
     async def checked_stacks(self) -> list[str]:
         """A pattern that matches none is a mistake."""
-        everyone = await Roster(self.request.app.state.engine).everyone()
+        everyone = await StackList(self.request.app.state.engine).everyone()
         return select([*filter(self.who.may_see, everyone)], self.stack)
 
 
@@ -69,7 +69,9 @@ async def query(
         answer = await question.of_target(asked.target, asked.kind)
     else:
         answer = await question.of_stacks(await asked.checked_stacks())
-    left = sorted((one for one in answer.matches.values() if one.id > after), key=lambda m: m.id)
+    left = sorted(
+        (match for match in answer.matches.values() if match.id > after), key=lambda m: m.id
+    )
     return Matches(
         resources=left[:limit],
         total=len(answer.matches),
@@ -96,7 +98,7 @@ async def query_stream(asked: Asking) -> EventStream:
         opening, closing, causes = frame("start", {}), frame("ready", {}), {""}
         async with aclosing(rounds):
             async for movements, skipped in rounds:
-                text = "".join(frame("match", one) for one in movements)
+                text = "".join(frame("match", movement) for movement in movements)
                 if (cause := (skipped.example or "").partition(": ")[2]) not in causes:
                     causes = {"", cause}
                     text += frame("skipped", skipped)

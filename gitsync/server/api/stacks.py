@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel
 
-from gitsync.engine.asking.commands import Caller, Commands
-from gitsync.engine.asking.roster import Roster, select
-from gitsync.engine.engine import Engine
+from gitsync.commands.commands import Caller, Commands
+from gitsync.commands.stacks import StackList, select
+from gitsync.controller.engine import Engine
 from gitsync.model.secrets import mask
 from gitsync.model.status import Run, StackStatus, State
 from gitsync.server.access import Who
@@ -28,13 +28,15 @@ async def statuses_of(
     request: Request, caller: Caller, patterns: Sequence[str]
 ) -> list[StackStatus]:
     """With what has become of their drift on the forge."""
-    desks = request.app.state.desks.values()
-    notes = {name: note for desk in desks for name, note in desk.proposals.notes.items()}
+    reporters = request.app.state.reporters.values()
+    notes = {
+        name: note for reporter in reporters for name, note in reporter.proposals.notes.items()
+    }
     return [
-        one.model_copy(update={"notes": [*one.notes, mask(f"drift {notes[one.name]}")]})
-        if one.name in notes and one.state is State.DRIFTED
-        else one
-        for one in await Commands(request.app.state.engine, caller).status(patterns)
+        status.model_copy(update={"notes": [*status.notes, mask(f"drift {notes[status.name]}")]})
+        if status.name in notes and status.state is State.DRIFTED
+        else status
+        for status in await Commands(request.app.state.engine, caller).status(patterns)
     ]
 
 
@@ -42,7 +44,7 @@ async def runs_of(
     engine: Engine, caller: Caller, patterns: Sequence[str], limit: int, before: int | None
 ) -> tuple[list[Run], int | None]:
     """A page of runs, and the `before` of the next page if there is one."""
-    known = {*await engine.history.stacks(), *Roster(engine).defined()}
+    known = {*await engine.history.stacks(), *StackList(engine).defined()}
     names = select(set(filter(caller.may_see, known)), patterns)
     runs = await engine.history.newest(names, limit + 1, before)
     return runs[:limit], runs[limit - 1].id if len(runs) > limit else None
@@ -63,7 +65,7 @@ async def status(
     after: Annotated[str, Query(description="The last name of the page before.")] = "",
 ) -> Statuses:
     """Where each stack stands, by name."""
-    stacks = [one for one in await statuses_of(request, caller, stack) if one.name > after]
+    stacks = [status for status in await statuses_of(request, caller, stack) if status.name > after]
     if limit and len(stacks) > limit:
         _link_next(request, response, after=stacks[limit - 1].name)
     return Statuses(stacks=stacks[:limit])

@@ -7,9 +7,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field, ValidationError
 
+from gitsync.commands.commands import Commands, SourceOverride
 from gitsync.config.values import Duration
-from gitsync.engine.asking.commands import Commands, Elsewhere
-from gitsync.engine.engine import Engine
+from gitsync.controller.engine import Engine
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access
 from gitsync.server.access import Steerer
@@ -57,7 +57,7 @@ async def show(
     earlier, obstacle = [], None
     try:
         if verb in ("sync", "resume"):
-            plan = (await commands.preview([name], Access.PREVIEW, Elsewhere()))[0].status
+            plan = (await commands.preview([name], Access.PREVIEW, SourceOverride()))[0].status
         elif verb == "rollback":
             earlier = ways_back(engine, name)
             chosen = to or next(iter(earlier), None)
@@ -66,7 +66,7 @@ async def show(
             obstacle = f"{name} has no plan that waits for an approval"
     except GitsyncError as error:
         obstacle = str(error)
-    wanted = engine.sources.view.wanted.get(name)
+    desired = engine.sources.desired_state.stacks.get(name)
     revisions = [plan.revision, status.applied_revision, *earlier]
     return await page(
         request,
@@ -76,7 +76,7 @@ async def show(
         plan=plan,
         obstacle=obstacle,
         earlier=earlier,
-        settings=wanted.stack.settings if wanted else None,
+        settings=desired.stack.settings if desired else None,
         commits=await commits_of(request, ((name, revision) for revision in revisions)),
     )
 

@@ -6,12 +6,12 @@ from datetime import datetime
 
 from fastapi import Request
 
-from gitsync.engine.engine import Engine
-from gitsync.engine.queue import Trigger
+from gitsync.controller.engine import Engine
 from gitsync.model.change import Cause
 from gitsync.model.secrets import mask
 from gitsync.model.snapshot import Commit
 from gitsync.model.status import Run, State
+from gitsync.model.triggers import Trigger
 from gitsync.server.pages import words
 
 Revision = tuple[str, str | None]  # A stack's name, and a commit of its repository.
@@ -50,8 +50,8 @@ class Authors:
     async def commits(self, revisions: Iterable[Revision]) -> dict[str, Commit]:
         """By revision, for those that the mirror still has."""
         sources, found = self._engine.sources, {}
-        wanted = sources.view.wanted
-        asked = {one: wanted[n].stack.repository for n, one in revisions if one and n in wanted}
+        desired = sources.desired_state.stacks
+        asked = {one: desired[n].stack.repository for n, one in revisions if one and n in desired}
         if len(self._commits) > _COMMITS_KEPT:
             self._commits.clear()
         for revision, repository in asked.items():

@@ -19,4 +19,4 @@ def lines_of(change: ChangeReport) -> list[tuple[str, str, str]]:
 
 def worst_first(changes: Iterable[ChangeReport]) -> list[ChangeReport]:
     """What destroys comes first, where no cut reaches it."""
-    return sorted(changes, key=lambda one: one.action not in (Action.DELETE, Action.REPLACE))
+    return sorted(changes, key=lambda change: change.action not in (Action.DELETE, Action.REPLACE))

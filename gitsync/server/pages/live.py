@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from gitsync.engine.engine import Engine
+from gitsync.controller.engine import Engine
 from gitsync.model.status import Run
 from gitsync.server.access import Who
 
@@ -38,8 +38,8 @@ async def _changes(engine: Engine, concerns: Callable[[str], bool]) -> AsyncIter
         changed.add(run.stack)
 
     with contextlib.ExitStack() as leaving:
-        engine.board.on_status.append(changed.add)
-        leaving.callback(engine.board.on_status.remove, changed.add)
+        engine.status_cache.on_status.append(changed.add)
+        leaving.callback(engine.status_cache.on_status.remove, changed.add)
         engine.history.on_run.append(note_run)
         leaving.callback(engine.history.on_run.remove, note_run)
         progress: dict[str, str] = {}
@@ -47,7 +47,9 @@ async def _changes(engine: Engine, concerns: Callable[[str], bool]) -> AsyncIter
         yield "retry: 1000\ndata: open\n\n"
         while True:
             await asyncio.sleep(_GLANCE_SECONDS)
-            now = {name: text for name, text in engine.board.progress.items() if concerns(name)}
+            now = {
+                name: text for name, text in engine.status_cache.progress.items() if concerns(name)
+            }
             is_news = now != progress or any(map(concerns, changed))
             changed.clear()
             if is_news or clock() > told + _QUIET_SECONDS:

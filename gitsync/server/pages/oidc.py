@@ -29,7 +29,7 @@ _ALGORITHMS = [*(f"{kind}S{bits}" for kind in "RPE" for bits in (256, 384, 512))
 Endpoint = Annotated[str, AfterValidator(private_url)]
 
 
-class Attempt(BaseModel):
+class SignInAttempt(BaseModel):
     """A sign-in under way. The browser keeps it, sealed, so any replica can finish it."""
 
     destination: str
@@ -42,7 +42,7 @@ class Attempt(BaseModel):
         return database.pack(self).hex()
 
     @classmethod
-    def opened(cls, sealed: str, database: Database) -> "Attempt":
+    def opened(cls, sealed: str, database: Database) -> "SignInAttempt":
         try:
             attempt = database.unpack(cls, bytes.fromhex(sealed))
             if time.time() < attempt.started + ATTEMPT_SECONDS:
@@ -64,12 +64,12 @@ class _Discovery(BaseModel):
     token_endpoint_auth_methods_supported: list[str] = ["client_secret_basic"]
 
 
-class Provider:
+class OidcProvider:
     def __init__(self, settings: OidcSettings, callback: str) -> None:
         self._settings = settings
         self._callback = callback
 
-    async def address_for(self, attempt: Attempt) -> str:
+    async def address_for(self, attempt: SignInAttempt) -> str:
         async with self._client() as http:
             endpoint = (await self._discover(http)).authorization_endpoint
         challenge = base64.urlsafe_b64encode(hashlib.sha256(attempt.verifier.encode()).digest())
@@ -85,7 +85,7 @@ class Provider:
         }
         return str(_url(endpoint).copy_merge_params(query))
 
-    async def session_from(self, attempt: Attempt, answer: Mapping[str, str]) -> Session:
+    async def session_from(self, attempt: SignInAttempt, answer: Mapping[str, str]) -> Session:
         if answer.get("state") != attempt.state:
             raise GitsyncError("the provider's answer is for another sign-in", remedy="Try again.")
         if "code" not in answer:
@@ -142,7 +142,7 @@ class Provider:
         return found
 
     async def _exchange(
-        self, http: httpx.AsyncClient, found: _Discovery, code: str, attempt: Attempt
+        self, http: httpx.AsyncClient, found: _Discovery, code: str, attempt: SignInAttempt
     ) -> Document:
         client, secret = self._settings.client_id, self._settings.client_secret
         form = {
@@ -157,7 +157,9 @@ class Provider:
         form |= {"client_id": client, **({"client_secret": secret.reveal()} if secret else {})}
         return await _ask(http, "POST", found.token_endpoint, data=form)
 
-    def _verified(self, token: str, keys: Document, issuer: str, attempt: Attempt) -> Document:
+    def _verified(
+        self, token: str, keys: Document, issuer: str, attempt: SignInAttempt
+    ) -> Document:
         import jwt
 
         client = self._settings.client_id

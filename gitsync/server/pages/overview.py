@@ -6,15 +6,15 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from gitsync.engine.engine import Engine
-from gitsync.engine.reading.catalog import matches
+from gitsync.controller.engine import Engine
+from gitsync.discovery.desired import matches
 from gitsync.model.snapshot import WORKING_TREE
 from gitsync.model.status import StackStatus
 from gitsync.server.access import Who
 from gitsync.server.api.stacks import statuses_of
 from gitsync.server.pages.authors import commits_of
 from gitsync.server.pages.views import page
-from gitsync.server.pages.words import STANDINGS, TROUBLE, standing
+from gitsync.server.pages.words import SHOWN_STATES, TROUBLE, shown_state
 from gitsync.server.scope import within_scope
 
 router = APIRouter()
@@ -35,8 +35,10 @@ async def overview(caller: Who, request: Request, filters: Annotated[Filters, Qu
     engine: Engine = request.app.state.engine
     # Or a search could find a name that its results then hide.
     everything = within_scope(request, await statuses_of(request, caller, ()))
-    wanted = engine.sources.view.wanted
-    stacks = {one.name: wanted[one.name].stack for one in everything if one.name in wanted}
+    desired = engine.sources.desired_state.stacks
+    stacks = {
+        status.name: desired[status.name].stack for status in everything if status.name in desired
+    }
 
     def is_found(status: StackStatus) -> bool:
         stack = stacks.get(status.name)
@@ -46,22 +48,24 @@ async def overview(caller: Who, request: Request, filters: Annotated[Filters, Qu
             return False
         return all(_has(status, word) for word in filters.q.lower().split())
 
-    found = sorted(filter(is_found, everything), key=lambda one: STANDINGS.index(standing(one)))
-    counts = Counter(map(standing, found))
-    chosen = [one for one in found if filters.state in ("", standing(one))]
+    found = sorted(
+        filter(is_found, everything), key=lambda status: SHOWN_STATES.index(shown_state(status))
+    )
+    counts = Counter(map(shown_state, found))
+    chosen = [status for status in found if filters.state in ("", shown_state(status))]
     pages = max(1, -(-len(chosen) // _ROWS))
     number = min(filters.page, pages)
     rows = chosen[(number - 1) * _ROWS : number * _ROWS]
-    last = await request.app.state.authors.last_changes([one.name for one in rows])
+    last = await request.app.state.authors.last_changes([status.name for status in rows])
     repositories = {stack.repository for stack in stacks.values()}
     return await page(
         request,
         "overview",
         filters=filters,
         total=len(everything),
-        trouble=sum(standing(one) in TROUBLE for one in everything),
+        trouble=sum(shown_state(status) in TROUBLE for status in everything),
         is_all_synced=all(
-            standing(s) == "synced" and s.applied_revision != WORKING_TREE for s in everything
+            shown_state(s) == "synced" and s.applied_revision != WORKING_TREE for s in everything
         ),
         counts=counts,
         rows=rows,
@@ -81,5 +85,5 @@ async def overview(caller: Who, request: Request, filters: Annotated[Filters, Qu
 def _has(status: StackStatus, word: str) -> bool:
     name = status.name.lower()
     revisions = (status.revision or "", status.applied_revision or "")
-    is_revision = len(word) >= 7 and any(one.startswith(word) for one in revisions)
+    is_revision = len(word) >= 7 and any(revision.startswith(word) for revision in revisions)
     return word in name or word in status.message.lower() or matches(name, word) or is_revision

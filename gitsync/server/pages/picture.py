@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
-from gitsync.engine.asking.graph import Relation, StackNode
-from gitsync.engine.asking.inventory import ResourceReport
+from gitsync.commands.graph import Relation, StackNode
+from gitsync.commands.resources import ResourceReport
 from gitsync.model.links import LINK_WORDS
 from gitsync.model.provider import Health
 from gitsync.server.pages.words import stack_url
@@ -63,12 +63,14 @@ def draw(
     node: StackNode,
     dependents: Sequence[tuple[Relation, str]],
     resources: Sequence[ResourceReport],
-    standing_of: Callable[[str], str | None],
+    shown_state_of: Callable[[str], str | None],
 ) -> Picture:
     def stack_box(name: str, column: int, otherwise: str = "") -> Box:
-        standing = standing_of(name)
-        href = stack_url(name) if standing else None
-        return Box(name, f"stack · {standing or otherwise}", standing or "unknown", column, href)
+        shown_state = shown_state_of(name)
+        href = stack_url(name) if shown_state else None
+        return Box(
+            name, f"stack · {shown_state or otherwise}", shown_state or "unknown", column, href
+        )
 
     subject = stack_box(node.name, 1)
     subject.href, subject.is_subject = None, True
@@ -88,14 +90,19 @@ def _resources(
     node: StackNode, reports: Sequence[ResourceReport], subject: Box
 ) -> tuple[list[Box], list[Arrow]]:
     # Best first, so that the worst of two namesakes stays.
-    health = {(one.kind, one.name): one.health.value for one in reversed(reports)}
+    health = {
+        (resource_report.kind, resource_report.name): resource_report.health.value
+        for resource_report in reversed(reports)
+    }
     health |= {(r.kind, f"{r.namespace}/{r.name}"): r.health.value for r in reports if r.namespace}
     links = {
-        one.name: [link for link in one.links if link.type != "output" and not link.missing]
-        for one in node.resources
+        resource_node.name: [
+            link for link in resource_node.links if link.type != "output" and not link.missing
+        ]
+        for resource_node in node.resources
     }
     closing = {pair for cycle in node.cycles for pair in pairwise(cycle[:2])}
-    needs = {n: [one.to for one in links[n] if (n, one.to) not in closing] for n in links}
+    needs = {n: [link.to for link in links[n] if (n, link.to) not in closing] for n in links}
     boxes: dict[str, Box] = {}
     for name in TopologicalSorter(needs).static_order():
         kind, _, rest = name.partition("/")
@@ -104,7 +111,7 @@ def _resources(
         boxes[name] = Box(rest, kind, tone, min(column, _COLUMNS))
     arrows = [Arrow(subject, boxes[name]) for name in links if not needs[name]]
     arrows += [
-        Arrow(boxes[one.to], boxes[n], LINK_WORDS[one.type]) for n in links for one in links[n]
+        Arrow(boxes[link.to], boxes[n], LINK_WORDS[link.type]) for n in links for link in links[n]
     ]
     needed = {other for others in needs.values() for other in others}
     order = sorted(

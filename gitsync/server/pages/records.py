@@ -37,19 +37,19 @@ async def run(caller: Who, request: Request, number: Number) -> Response:
 async def pull_requests(caller: Who, request: Request) -> Response:
     pulls = [
         (repository, *pull_request_for(request, caller, repository, record.number))
-        for repository, desk in request.app.state.desks.items()
-        for record in sorted(desk.pull_requests.records, key=lambda one: -one.number)
+        for repository, reporter in request.app.state.reporters.items()
+        for record in sorted(reporter.pull_requests.records, key=lambda one: -one.number)
         if record.state == "open"
         and record.report
         and any(caller.may_see(stack.name) for stack in record.report.stacks)
     ]
-    return await page(request, "pulls", pulls=pulls, has_forge=bool(request.app.state.desks))
+    return await page(request, "pulls", pulls=pulls, has_forge=bool(request.app.state.reporters))
 
 
 @router.get("/pulls/{repository}/{number}")
 async def pull_request(caller: Who, request: Request, repository: str, number: Number) -> Response:
     record, report = pull_request_for(request, caller, repository, number)
-    existing = request.app.state.engine.sources.view.wanted
+    existing = request.app.state.engine.sources.desired_state.stacks
     if report.is_live:  # Masking a stranger's text would let them test guesses at a secret.
         texts = {"failure", "holds", "notes"}
         stacks = [s.model_copy(update=mask_all(s.model_dump(include=texts))) for s in report.stacks]

@@ -11,7 +11,7 @@ from fastapi.responses import RedirectResponse
 from gitsync.config.web import OidcSettings
 from gitsync.model.errors import GitsyncError
 from gitsync.server.access import Known, cookie_name, is_secure, session_for_token
-from gitsync.server.pages.oidc import ATTEMPT_SECONDS, Attempt, Provider
+from gitsync.server.pages.oidc import ATTEMPT_SECONDS, OidcProvider, SignInAttempt
 from gitsync.server.pages.views import page
 from gitsync.store.sessions import Session, Sessions
 
@@ -40,7 +40,7 @@ async def with_token(
 
 @router.get("/sign-in/oidc")
 async def to_provider(request: Request, destination: Next = "/") -> Response:
-    attempt = Attempt(destination=_local(destination))
+    attempt = SignInAttempt(destination=_local(destination))
     try:
         response = RedirectResponse(await _provider(request).address_for(attempt), 303)
     except GitsyncError as error:
@@ -55,7 +55,7 @@ async def from_provider(request: Request) -> Response:
     provider, destination = _provider(request), "/"
     try:
         sealed = request.cookies.get(cookie_name(request, "attempt"), "")
-        attempt = Attempt.opened(sealed, request.app.state.database)
+        attempt = SignInAttempt.opened(sealed, request.app.state.database)
         destination = attempt.destination
         session = await provider.session_from(attempt, request.query_params)
         response = await _start(request, session, destination)
@@ -100,11 +100,13 @@ def _set_cookie(request: Request, response: Response, purpose: str, value: str, 
     response.set_cookie(name, value, age, secure=secure, httponly=True, samesite="lax")
 
 
-def _provider(request: Request) -> Provider:
+def _provider(request: Request) -> OidcProvider:
     settings: OidcSettings | None = request.app.state.oidc
     if settings is None:
         raise HTTPException(404, "gitsync.yaml has no `oidc`")
-    return Provider(settings, f"{request.app.state.engine.config.url.rstrip('/')}/sign-in/callback")
+    return OidcProvider(
+        settings, f"{request.app.state.engine.config.url.rstrip('/')}/sign-in/callback"
+    )
 
 
 def _local(destination: str) -> str:

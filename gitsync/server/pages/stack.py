@@ -5,22 +5,22 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from gitsync.engine.asking.commands import Caller
-from gitsync.engine.asking.graph import Graphing
-from gitsync.engine.asking.inventory import Inventory
-from gitsync.engine.asking.roster import Roster
-from gitsync.engine.engine import Engine
-from gitsync.insight.explanation import explain
+from gitsync.commands.commands import Caller
+from gitsync.commands.graph import GraphBuilder
+from gitsync.commands.resources import ResourceList
+from gitsync.commands.stacks import StackList
+from gitsync.controller.engine import Engine
 from gitsync.model.errors import UsageError
 from gitsync.model.provider import Condition, Health
-from gitsync.model.state import Owned, StackState
+from gitsync.model.state import InventoryEntry, StackState
 from gitsync.model.status import StackStatus
+from gitsync.observability.explanation import explain
 from gitsync.server.access import Who
 from gitsync.server.api.stacks import statuses_of
 from gitsync.server.pages import picture
 from gitsync.server.pages.authors import commits_of
 from gitsync.server.pages.views import page
-from gitsync.server.pages.words import standing
+from gitsync.server.pages.words import shown_state
 
 router = APIRouter()
 
@@ -28,10 +28,10 @@ _RUNS = 12
 _HEALTH_SECONDS = 2.0
 
 
-class _ImpatientInventory(Inventory):
+class _ImpatientInventory(ResourceList):
     """The page is needed most when the target is down."""
 
-    async def conditions(self, name: str, rows: Sequence[Owned]) -> list[Condition]:
+    async def conditions(self, name: str, rows: Sequence[InventoryEntry]) -> list[Condition]:
         try:
             async with asyncio.timeout(_HEALTH_SECONDS):
                 return await super().conditions(name, rows)
@@ -54,22 +54,28 @@ async def status_of(request: Request, caller: Caller, name: str) -> StackStatus:
 
 def ways_back(engine: Engine, name: str) -> list[str]:
     """The revisions that ran before and were healthy, newest first."""
-    state = engine.board.states.get(name) or StackState()
-    stays = (one for one in state.trail if one.first_healthy and one.content != state.in_force)
-    return list(dict.fromkeys(stay.first for stay in stays))[::-1]
+    state = engine.status_cache.states.get(name) or StackState()
+    stays = (
+        release
+        for release in state.releases
+        if release.first_healthy and release.content != state.in_force
+    )
+    return list(dict.fromkeys(release.first for release in stays))[::-1]
 
 
 @router.get("/stacks/{name:path}")
 async def stack(caller: Who, request: Request, name: str) -> Response:
     engine: Engine = request.app.state.engine
     status = await status_of(request, caller, name)
-    wanted, drawn = engine.sources.view.wanted.get(name), None
-    graph = await Graphing(engine, caller).around(name) if wanted else None
+    desired, drawn = engine.sources.desired_state.stacks.get(name), None
+    graph = await GraphBuilder(engine, caller).around(name) if desired else None
     resources = await _ImpatientInventory(engine).of_stack(name)
     if graph:
-        roster, known = Roster(engine), engine.sources.view.wanted
+        stack_list, known = StackList(engine), engine.sources.desired_state.stacks
         drawn = picture.draw(
-            *graph, resources, lambda one: standing(roster.status(one)) if one in known else None
+            *graph,
+            resources,
+            lambda one: shown_state(stack_list.status(one)) if one in known else None,
         )
     runs = await engine.history.newest([name], _RUNS + 1)
     revisions = {status.revision, status.applied_revision, *(run.revision for run in runs)}
@@ -77,7 +83,7 @@ async def stack(caller: Who, request: Request, name: str) -> Response:
         request,
         "stack",
         status=status,
-        stack=wanted.stack if wanted else None,
+        stack=desired.stack if desired else None,
         sentences=await explain(engine, status),
         resources=resources,
         picture=drawn,

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 __all__ = ["count_planned", "counted", "format_duration"]
 
 # Trouble first. A stack is shown as its state, unless its health or a gate says more.
-STANDINGS = (
+SHOWN_STATES = (
     *("failed", "degraded", "held", "drifted"),
     *("paused", "waiting", "syncing", "progressing", "pending"),
     "synced",
 )
-TROUBLE = STANDINGS[:4]
+TROUBLE = SHOWN_STATES[:4]
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 _TRIGGERS = {
@@ -38,7 +38,7 @@ _TRIGGERS = {
 }
 
 
-def standing(status: StackStatus) -> str:
+def shown_state(status: StackStatus) -> str:
     if status.state is State.SYNCED and status.health in (Health.DEGRADED, Health.PROGRESSING):
         return status.health.value
     if status.state is State.PENDING and any(v.ruling is Ruling.WAIT for v in status.verdicts):

@@ -4,7 +4,7 @@ import json
 
 from gitsync.provider import Scope
 from gitsync.providers.aws import AwsProvider
-from tests.engine.rig import Rig
+from tests.controller.rig import Rig
 
 
 def resource(kind, name, **spec):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gitsync.engine.queue import Trigger
+from gitsync.model.triggers import Trigger
 from gitsync.providers.aws.schema import Schema
 from tests.providers.aws.cloud import actions, queue, resource, tags, value_of
 from tests.support.cloud_control import schema_of

@@ -19,7 +19,7 @@ FAILS_AFTER_A = """resource "terraform_data" "z" {
 # The agent, without its long wait for running passes before it interrupts them.
 IMPATIENT = """
 from gitsync.cli import main
-from gitsync.engine.engine import Engine
+from gitsync.controller.engine import Engine
 Engine.close.__defaults__ = (0.1,)
 main()
 """

@@ -221,7 +221,7 @@ class RecordSet(Native):
         """Keeps fields that the schema lacks, as every write sends the whole record."""
         properties: Document = record | {"HostedZoneId": zone}
         if values := properties.pop("ResourceRecords", None):
-            properties["ResourceRecords"] = [one["Value"] for one in values]
+            properties["ResourceRecords"] = [value["Value"] for value in values]
         return Object(_record_id(properties), properties, is_builtin=is_builtin)
 
     async def _change(self, action: str, properties: Document) -> None:

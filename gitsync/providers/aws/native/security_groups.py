@@ -99,7 +99,7 @@ class SecurityGroup(Ec2):
         return await self.first({"vpc-id": spec["VpcId"], "group-name": spec["GroupName"]})
 
     async def properties(self, described: Document) -> Document:
-        rules = {name: list(one.rules(described)) for name, one in _DIRECTIONS.items()}
+        rules = {name: list(direction.rules(described)) for name, direction in _DIRECTIONS.items()}
         renamed = {"GroupDescription": described["Description"], "Id": described["GroupId"]}
         return only(described, [*self.names, "GroupId"]) | renamed | rules
 

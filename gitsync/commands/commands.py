@@ -1,0 +1,308 @@
+"""The commands, as the API calls them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import structlog
+
+from gitsync.commands.stacks import StackList, dropped_message, select, select_repository
+from gitsync.commands.waiter import SyncWaiter
+from gitsync.config.schema import Stack
+from gitsync.controller import rollbacks
+from gitsync.controller.engine import Engine
+from gitsync.controller.history import run_of_steering
+from gitsync.controller.previews import Preview
+from gitsync.discovery.desired import DesiredState
+from gitsync.model.errors import GitsyncError, UsageError
+from gitsync.model.provider import Access
+from gitsync.model.resource import Rendered
+from gitsync.model.snapshot import Snapshot
+from gitsync.model.state import Approval, Pause, Rollback, StackState, is_in_effect
+from gitsync.model.status import Run, StackStatus, State
+from gitsync.model.triggers import ReconcileRequest, Trigger
+from gitsync.plan.dependencies import Dependencies
+from gitsync.status.outcomes import FORGOTTEN, status_of
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    may_see: Callable[[str], bool] = lambda _stack: True
+    scope: Sequence[str] = ("*",)  # Patterns of the stacks to come that its pause may cover.
+
+
+@dataclass(frozen=True)
+class SourceOverride:
+    """Other content for one repository than the ref that it follows."""
+
+    ref: str | None = None
+    snapshot: Snapshot | None = None
+    repository: str | None = None
+
+
+class Commands:
+    def __init__(self, engine: Engine, caller: Caller) -> None:
+        self._engine = engine
+        self._caller = caller
+        self._status_cache = engine.status_cache
+        self._queue = engine.worker.queue
+        self._stack_list = StackList(engine)
+
+    async def status(self, patterns: Sequence[str]) -> list[StackStatus]:
+        return await self._stack_list.statuses(
+            self._select(await self._stack_list.everyone(), patterns)
+        )
+
+    async def history(self, patterns: Sequence[str], limit: int) -> list[Run]:
+        names = {*await self._engine.history.stacks(), *self._stack_list.defined()}
+        return await self._engine.history.newest(self._select(names, patterns), limit)
+
+    async def preview(
+        self, patterns: Sequence[str], access: Access, source_override: SourceOverride
+    ) -> list[Preview]:
+        desired_state, names = await self._desired_state_for(patterns, source_override)
+        previews = await self._engine.previews.of_stacks(desired_state, names, access)
+        if source_override.snapshot:
+            return previews
+        return [
+            Preview(self._unless_stale(p.status, desired_state), p.plan, p.rendered)
+            for p in previews
+        ]
+
+    async def sync(
+        self,
+        patterns: Sequence[str],
+        *,
+        wait: bool,
+        take_over: bool,
+        break_glass: str | None = None,
+    ) -> list[StackStatus]:
+        if break_glass is not None and not (patterns and break_glass.strip()):
+            raise UsageError("to break glass, name the stacks and give a reason")
+        with SyncWaiter(self._engine) as waiter:
+            before = self._stack_list.defined()
+            await self._fetch(self._engine.sources.in_use)
+            for name in sorted(await self._stack_list.dropped()):
+                log.warning(dropped_message(name), stack=name)
+            retired_since = before & self._engine.sources.desired_state.stacks.keys()
+            names = self._select(self._stack_list.defined() | retired_since, patterns)
+            reconcile_request = ReconcileRequest.of(Trigger.MANUAL, take_over=take_over)
+            if break_glass:
+                reconcile_request = replace(
+                    reconcile_request, break_glass=await self._break_glass(names, break_glass)
+                )
+            statuses = await waiter.passes(names, reconcile_request, wait=wait)
+        return [
+            self._unless_stale(status, self._engine.sources.desired_state) for status in statuses
+        ]
+
+    async def approve(self, pattern: str, digest: str) -> list[StackStatus]:
+        previews = await self.preview([pattern], Access.PREVIEW, SourceOverride())
+        statuses = [preview.status for preview in previews]
+        # What the last pass showed may differ from a preview: it knows of repairs that back off.
+        shown = [self._stack_list.status(status.name) for status in statuses]
+        name = next((s.name for s in (*statuses, *shown) if s.digest == digest), None)
+        if name is None:
+            raise _not_approvable(statuses[0], digest)
+        # It would lie in wait, and meet the same plan on another day.
+        await self._refuse_paused(name, "approve")
+        _refuse_observer(self._engine.sources.desired_state.stacks[name].stack)
+        with SyncWaiter(self._engine) as waiter:
+            await self._audit(name, "approve", f"approved the plan {digest}")
+            await self._engine.store.approve(name, Approval(digest=digest, actor=self._caller.name))
+            return await waiter.passes([name], ReconcileRequest.of(Trigger.APPROVAL), wait=False)
+
+    async def rollback(
+        self, stack: str, to: str | None = None, reason: str = "", dry_run: bool = False
+    ) -> list[StackStatus]:
+        engine = self._engine
+        await self._fetch(engine.sources.in_use)
+        desired_state = engine.sources.desired_state
+        names = self._select(self._stack_list.defined() & desired_state.stacks.keys(), [stack])
+        courses = [(name, *await self._destination(desired_state, name, to)) for name in names]
+        if dry_run:
+            return [await self._rollback_plan(desired_state, *course) for course in courses]
+        for name in names:
+            await self._refuse_paused(name, "roll it back")
+        with SyncWaiter(engine) as waiter:
+            for name, revision, rendered in courses:
+                state = self._status_cache.states.get(name) or StackState()
+                is_other = rendered.content != state.in_force
+                rollback = Rollback(
+                    revision=revision,
+                    content=rendered.content,
+                    reason=reason,
+                    actor=self._caller.name,
+                    undone=rollbacks.commits_in_force(state) if is_other else None,
+                )
+                await engine.store.roll_back(name, rollback, rendered)
+                self._status_cache.rollbacks[name] = rollback
+                why = f": {reason}" * bool(reason)
+                await self._audit(name, "rollback", f"rolled back to {revision[:12]}{why}")
+                self._status_cache.announce(name)
+            return await waiter.passes(
+                names, ReconcileRequest.of(Trigger.MANUAL, urgent=True), wait=False
+            )
+
+    async def pause(
+        self, patterns: Sequence[str], reason: str, seconds: float | None
+    ) -> list[StackStatus]:
+        until = time.time() + seconds if seconds else None
+        pause = Pause(
+            reason=reason,
+            actor=self._caller.name,
+            until=until,
+            patterns=list(patterns or ["*"]),
+            scope=list(self._caller.scope),
+        )
+        names = self._select(self._stack_list.defined(), patterns)
+        for name in names:
+            await self._engine.store.set_pause(name, pause)
+            self._status_cache.pauses[name] = pause
+            await self._steered(name, "pause", f"paused: {reason}")
+        return await self._stack_list.statuses(names)
+
+    async def resume(self, patterns: Sequence[str]) -> list[StackStatus]:
+        """After a pause, a rollback goes on: it takes a `resume` of its own."""
+        names, status_cache = self._select(self._stack_list.defined(), patterns), self._status_cache
+        for name in names:
+            stored = await self._engine.store.load(name)  # The board may lag another replica.
+            if ends_rollback := stored.rollback and not is_in_effect(stored.pause):
+                await self._engine.store.end_rollback(name)
+                status_cache.rollbacks[name] = None
+            if ends_rollback or stored.pause:
+                await self._engine.store.set_pause(name, None)
+                status_cache.pauses[name] = None
+                await self._steered(name, "resume", "resumed")
+        return await self._stack_list.statuses(names)
+
+    async def forget(self, patterns: Sequence[str]) -> dict[str, int]:
+        """How many resources each stack gave up."""
+        engine, counts = self._engine, {}
+        left = StackState(forgotten=True, outcome=FORGOTTEN)
+        for name in self._select(await self._stack_list.everyone(), patterns):
+            await self._status_cache.until(partial(self._queue.is_idle, name))
+            counts[name] = await engine.store.forget(name, left)
+            await self._audit(name, "forget", f"forgot {counts[name]} resources, touching none")
+            engine.worker.memories.pop(name, None)
+            engine.worker.leases.held.pop(name, None)
+            self._status_cache.rollbacks[name] = None
+            self._status_cache.post(name, left.model_copy())
+        if engine.is_following:
+            await engine.sources.read_again()
+        return counts
+
+    def _select(self, names: set[str], patterns: Sequence[str]) -> list[str]:
+        return select({name for name in names if self._caller.may_see(name)}, patterns)
+
+    async def _fetch(self, repositories: Sequence[str]) -> None:
+        await asyncio.gather(*map(self._engine.sources.refresh, repositories))
+
+    async def _desired_state_for(
+        self, patterns: Sequence[str], source_override: SourceOverride
+    ) -> tuple[DesiredState, list[str]]:
+        sources = self._engine.sources
+        if not source_override.ref and not source_override.snapshot:
+            await self._fetch(sources.in_use)
+            return sources.desired_state, self._select(
+                self._stack_list.defined() & sources.desired_state.stacks.keys(), patterns
+            )
+        repository = select_repository(
+            self._engine.config, sources.in_use, patterns, source_override.repository
+        )
+        await self._fetch(
+            [r for r in sources.in_use if r != repository or not source_override.snapshot]
+        )
+        if not source_override.snapshot and (problem := sources.problems.get(repository)):
+            raise GitsyncError(problem)
+        snapshot = source_override.snapshot or await sources.by_name[repository].snapshot(
+            source_override.ref or ""
+        )
+        desired_state = await sources.desired_state_with(
+            dict.fromkeys(sources.definitions(repository), snapshot)
+        )
+        names = {
+            name
+            for name, desired in desired_state.stacks.items()
+            if desired.stack.repository == repository
+        }
+        return desired_state, self._select(names, patterns)
+
+    def _unless_stale(self, status: StackStatus, desired_state: DesiredState) -> StackStatus:
+        """A command that was to fetch and could not has failed, however well the old commit is."""
+        desired = desired_state.stacks.get(status.name)
+        problem = desired and self._engine.sources.problems.get(desired.stack.repository)
+        if not problem:
+            return status
+        message = status.message if problem in status.message else f"cannot fetch: {problem}"
+        return status.model_copy(update={"state": State.FAILED, "message": message})
+
+    async def _refuse_paused(self, name: str, purpose: str) -> None:
+        if is_in_effect((await self._engine.store.load(name)).pause):
+            raise GitsyncError(f"{name} is paused", remedy=f"Resume it, and then {purpose}.")
+
+    async def _break_glass(self, names: Sequence[str], reason: str) -> frozenset[str]:
+        desired_state = self._engine.sources.desired_state
+        revisions = {
+            name: desired_state.stacks[name].revision
+            for name in names
+            if name in desired_state.stacks
+        }
+        for name, revision in revisions.items():
+            await self._audit(
+                name, "override", f"broke glass for {(revision or '')[:12]}: {reason}"
+            )
+        return frozenset(filter(None, revisions.values()))
+
+    async def _destination(
+        self, desired_state: DesiredState, name: str, to: str | None
+    ) -> tuple[str, Rendered]:
+        engine, desired = self._engine, desired_state.stacks[name]
+        _refuse_observer(desired.stack)
+        state = (await engine.store.load(name)).state
+        return await rollbacks.destination(engine.planner, engine.sources, desired, state, to)
+
+    async def _rollback_plan(
+        self, desired_state: DesiredState, name: str, revision: str, rendered: Rendered
+    ) -> StackStatus:
+        engine, stored = self._engine, await self._engine.store.load(name)
+        stacks = Dependencies(
+            engine.config, engine.planner, self._status_cache, desired_state, Access.PREVIEW
+        )
+        outcome = await rollbacks.preview(
+            stacks, desired_state.stacks[name], stored, revision, rendered
+        )
+        message = f"back to {revision[:12]}: {outcome.message}"
+        outcome = outcome.model_copy(update={"message": message})
+        update = {"revision": revision, "outcome": outcome, "proven": True}
+        return status_of(name, stored.state.model_copy(update=update), None)
+
+    async def _steered(self, name: str, verb: str, message: str) -> None:
+        await self._audit(name, verb, message)
+        self._status_cache.announce(name)
+        if self._engine.is_following:
+            self._queue.add(name, ReconcileRequest.of(Trigger.PAUSE, urgent=True))
+
+    async def _audit(self, name: str, verb: str, message: str) -> None:
+        status, actor = self._status_cache.status(name), self._caller.name
+        await self._engine.history.add(run_of_steering(status, verb, message, actor))
+        log.info(message, stack=name, actor=actor)
+
+
+def _refuse_observer(stack: Stack) -> None:
+    if stack.settings.mode == "observe":
+        raise GitsyncError(f"{stack.name} only observes", remedy="Set its `mode` to apply.")
+
+
+def _not_approvable(status: StackStatus, digest: str) -> GitsyncError:
+    if status.digest is None:
+        return GitsyncError(f"{status.name} has no plan to approve: {status.message}")
+    return GitsyncError(
+        f"{digest} is not the digest of the plan that {status.name} has now",
+        remedy=f"Read the plan again with `gitsync plan {status.name}`.",
+    )

@@ -1,0 +1,102 @@
+"""Which stacks there are to show and to steer, and where each stands right now."""
+
+from collections.abc import Collection, Sequence
+
+from gitsync.config.schema import Config
+from gitsync.controller.engine import Engine
+from gitsync.discovery.desired import matches
+from gitsync.discovery.folders import remembered_stack
+from gitsync.model.errors import UsageError
+from gitsync.model.status import StackStatus, State
+from gitsync.model.wording import did_you_mean
+
+
+def select(names: Collection[str], patterns: Sequence[str]) -> list[str]:
+    """No pattern means every stack. One that matches none is a mistake."""
+    for pattern in patterns:
+        if not any(matches(name, pattern) for name in names):
+            raise UsageError(f"no stack is called {pattern}", remedy=did_you_mean(pattern, names))
+    return sorted(n for n in names if not patterns or any(matches(n, p) for p in patterns))
+
+
+def select_repository(
+    config: Config, in_use: Collection[str], patterns: Sequence[str], given: str | None
+) -> str:
+    """The one that --ref or --dir stands for."""
+    named = {
+        settings.repository or ""
+        for definition, settings in config.stacks.items()
+        if any(matches(definition, pattern) or matches(pattern, definition) for pattern in patterns)
+    }
+    candidates = [given] if given else sorted(named or in_use)
+    if len(candidates) != 1 or candidates[0] not in in_use:
+        remedy = f"Name one with --repository. {did_you_mean(given or '', in_use)}"
+        raise UsageError("--ref and --dir stand for one repository", remedy=remedy)
+    return candidates[0]
+
+
+class StackList:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._status_cache = engine.status_cache
+
+    def defined(self) -> set[str]:
+        """The stacks of gitsync.yaml: as git has them, or else as the last pass found them."""
+        config, states = self._engine.config, self._status_cache.states
+        names = set(self._engine.sources.desired_state.stacks)
+        if not names:
+            known = {
+                n: s for n, state in states.items() if (s := remembered_stack(config, n, state))
+            }
+            names = {*known, *(config.stacks.keys() - {s.definition for s in known.values()})}
+            parents = {name for name, stack in known.items() if stack.settings.grants}
+            names |= {name for name, state in states.items() if state.parent in parents}
+        return {name for name in names if not self._is_retired(name)}
+
+    async def dropped(self) -> set[str]:
+        """The stacks that still own resources, though gitsync.yaml no longer has them."""
+        return await self._engine.store.owning() - self.defined()
+
+    async def everyone(self) -> set[str]:
+        return self.defined() | await self.dropped()
+
+    async def statuses(self, names: Sequence[str]) -> list[StackStatus]:
+        dropped = await self.dropped()
+        return [self._as_dropped(name) if name in dropped else self.status(name) for name in names]
+
+    def status(self, name: str) -> StackStatus:
+        """Never shows an older commit's result as that of the commit wanted."""
+        status = self._status_cache.status(name)
+        desired = self._engine.sources.desired_state.stacks.get(name)
+        if status.state is State.PAUSED or desired is None:
+            return status
+        if progress := self._status_cache.progress.get(name):
+            state, message = State.SYNCING, progress
+        elif desired.revision and desired.revision != status.revision:
+            state, message = State.PENDING, "a new commit is queued"
+        else:
+            return status
+        update = {"revision": desired.revision, "state": state, "message": message}
+        return status.model_copy(update={**update, "digest": None, "changes": []})
+
+    def _is_retired(self, name: str) -> bool:
+        state, desired = (
+            self._status_cache.states.get(name),
+            self._engine.sources.desired_state.stacks.get(name),
+        )
+        return bool(state and state.retired and (desired is None or desired.missing))
+
+    def _as_dropped(self, name: str) -> StackStatus:
+        return StackStatus(
+            name=name,
+            applied_revision=self._status_cache.status(name).applied_revision,
+            state=State.HELD,
+            message=dropped_message(name),
+        )
+
+
+def dropped_message(name: str) -> str:
+    return (
+        "no longer in gitsync.yaml; its resources are left in place. "
+        f"To stop tracking them: gitsync forget {name}"
+    )

@@ -1,0 +1,141 @@
+"""The loop as a whole: it starts, turns commits into queued stacks, and stops."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Coroutine, Mapping, Sequence
+from typing import Any
+
+from gitsync.config.schema import Config
+from gitsync.controller.previews import Previews
+from gitsync.controller.worker import Worker
+from gitsync.discovery.ports import Expressions, Renderer, Source
+from gitsync.discovery.renders import RenderCache
+from gitsync.discovery.sources import Sources
+from gitsync.gates.adoptions import UndoneAdoptions
+from gitsync.gates.binding import TargetBinding
+from gitsync.gates.restores import hold_after_restore
+from gitsync.model.provider import Provider, Watchable
+from gitsync.model.triggers import ReconcileRequest, Trigger
+from gitsync.plan.claims import ClaimsCache
+from gitsync.plan.declarations import Declarations
+from gitsync.plan.planner import Guard, Planner
+from gitsync.plan.targets import Targets
+from gitsync.status.cache import StatusCache
+from gitsync.store.database import Database
+from gitsync.store.history import History
+from gitsync.store.stacks import Stacks
+
+_FIRST_FETCH_SECONDS = 5.0  # Then the mirror is enforced as it is, until the remote answers.
+_HEAD_START_SECONDS = 0.25
+_URGENT_STACKS = 8  # A commit that changes more is bulk work.
+_GRACE_SECONDS = 20.0
+
+
+class Engine:
+    def __init__(
+        self,
+        config: Config,
+        database: Database,
+        sources: Mapping[str, Source],
+        providers: Mapping[str, Provider],
+        renderer: Renderer,
+        expressions: Expressions,
+        guards: Sequence[Guard],
+    ) -> None:
+        targets = Targets(providers)
+        renders = RenderCache(renderer, expressions, database.vault.digest)
+        declarations = Declarations(targets, expressions)
+        claims_cache = ClaimsCache(targets, renders, declarations)
+        self.config = config
+        self.store = Stacks(database)
+        self.history = History(database, config.history)
+        self.status_cache = StatusCache()
+        self.planner = Planner(
+            targets, renders, declarations, claims_cache, expressions, self.store, guards
+        )
+        self.sources = Sources(config, sources, self.status_cache, renders, providers)
+        self.previews = Previews(config, self.planner, self.status_cache)
+        self.worker = Worker(config, self.planner, self.sources, self.status_cache, self.history)
+        self.gates = self.worker.gates
+        self.planner.judges.extend(
+            [
+                hold_after_restore,
+                TargetBinding(self.store).judge,
+                UndoneAdoptions(self.sources).judge,
+                self.gates.judge,
+            ]
+        )
+        self.is_following = False
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._bulk: dict[str, set[str]] = {}  # By repository: what its large commits have in line.
+        self.sources.on_fetch.append(lambda name: self.spawn(self.gates.statuses.refresh(name)))
+
+    async def open(self, *, writes: bool) -> None:
+        """Reads the store. Nothing is fetched or applied until `follow` or a command asks."""
+        self.status_cache.load(await self.store.all())
+        for name, state in self.status_cache.states.items():
+            self.config.publish(name, state.outputs)
+        for provider in self.planner.targets.providers.values():
+            if writes and isinstance(provider, Watchable):
+                provider.watch(self.worker)
+
+    async def follow(self) -> None:
+        """Starts the loop: from now on commits, drift and the timer each lead to a pass."""
+        self.worker.is_unattended = True
+        await asyncio.gather(*map(self._first_read, self.sources.in_use))
+        self.sources.on_change.append(lambda name: self.spawn(self._queue_commit(name)))
+        reconcile_request = ReconcileRequest.of(Trigger.START, fresh_since=time.monotonic())
+        for name in self.sources.desired_state.stacks:
+            self.worker.queue.add(name, reconcile_request)
+        for repository in self.sources.in_use:
+            self.spawn(self.sources.follow(repository))
+        self.is_following = True
+
+    async def close(self, grace: float = _GRACE_SECONDS) -> None:
+        self.is_following = False
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.worker.queue.close(grace)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Runs until done, or until the engine closes."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _first_read(self, repository: str) -> None:
+        fetching = self.spawn(self.sources.refresh(repository))
+        await asyncio.wait([fetching], timeout=_FIRST_FETCH_SECONDS)
+        if not fetching.done():
+            await self.sources.read(repository, "the first fetch has not finished yet")
+
+    async def _queue_commit(self, repository: str) -> None:
+        """The stacks that changed go first. The rest only note the new commit."""
+        queue, renders = self.worker.queue, self.planner.renders
+        ours = [
+            w
+            for w in self.sources.desired_state.stacks.values()
+            if w.stack.repository == repository or w.stack.parent
+        ]
+        changed = await asyncio.to_thread(
+            lambda: {desired.stack.name for desired in ours if not renders.is_unchanged(desired)}
+        )
+        bulk = self._bulk[repository] = self._bulk_among(changed, self._bulk.get(repository, set()))
+        for name in (urgent := sorted(changed - bulk)):
+            queue.add(name, ReconcileRequest.of(Trigger.COMMIT, urgent=True))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_HEAD_START_SECONDS):
+                await self.status_cache.until(lambda: all(map(queue.is_idle, urgent)))
+        reconcile_request = ReconcileRequest.of(Trigger.COMMIT)
+        for name in (*sorted(bulk), *(w.stack.name for w in ours if w.stack.name not in changed)):
+            queue.add(name, reconcile_request)
+
+    def _bulk_among(self, changed: set[str], earlier: set[str]) -> set[str]:
+        """A commit is not large for what an earlier one has in line, or another replica renders."""
+        worker = self.worker
+        theirs = set(filter(worker.leases.is_elsewhere, changed & self.status_cache.states.keys()))
+        bulk = theirs | {name for name in earlier & changed if not worker.queue.is_idle(name)}
+        return changed if len(changed - bulk) > _URGENT_STACKS else bulk

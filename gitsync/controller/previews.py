@@ -1,0 +1,200 @@
+"""Plans that are only shown: `plan`, `validate`, `render` and pull requests."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+
+from gitsync.config.schema import Config, Stack
+from gitsync.discovery.desired import DesiredState
+from gitsync.gates.approval import approval_decision
+from gitsync.model import secrets
+from gitsync.model.change import Action, Change
+from gitsync.model.errors import GitsyncError
+from gitsync.model.plan import Plan, some_of
+from gitsync.model.provider import Access
+from gitsync.model.resource import Rendered
+from gitsync.model.state import Rollback, StackState
+from gitsync.model.status import Outcome, StackStatus, State
+from gitsync.plan.declared import Declared
+from gitsync.plan.dependencies import Dependencies
+from gitsync.plan.planner import Planner
+from gitsync.status import outcomes
+from gitsync.status.cache import StatusCache
+from gitsync.store.stacks import NoSuchPin, Stored
+
+_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Preview:
+    status: StackStatus
+    plan: Plan | None = None  # None if the stack failed before it had one.
+    rendered: Rendered | None = None
+    fault: object = None  # Where it failed, if that is known.
+
+
+class Previews:
+    def __init__(self, config: Config, planner: Planner, status_cache: StatusCache) -> None:
+        self._config = config
+        self._planner = planner
+        self._status_cache = status_cache
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def of_stacks(
+        self, desired_state: DesiredState, names: list[str], access: Access, *, fresh: bool = True
+    ) -> list[Preview]:
+        """Without `fresh`, a watch's cache may stand in for reading the target."""
+        fresh_since = time.monotonic() if fresh else None
+        stacks = Dependencies(
+            self._config, self._planner, self._status_cache, desired_state, access
+        )
+        is_strangers = desired_state.unmerged and access is Access.OFFLINE
+
+        async def preview(name: str) -> Preview:
+            with secrets.of_stack(name):
+                return await self._of(stacks, name, fresh_since)
+
+        with secrets.unremembered() if is_strangers else nullcontext():
+            return await asyncio.gather(*map(preview, names))
+
+    async def _of(self, stacks: Dependencies, name: str, fresh_since: float | None) -> Preview:
+        desired_state, access = stacks.desired_state, stacks.access
+        desired, plan, rendered, fault = desired_state.stacks[name], None, None, None
+        async with self._turns:
+            stored = await self._planner.store.load(name)
+            try:
+                if desired.is_leaving and not (stored.state.in_force or stored.owned):
+                    outcome = Outcome(state=State.SYNCED, message="its folder is gone")
+                else:
+                    if fresh_since:
+                        await self._planner.renders.recheck(desired, access)
+                    rendered = await self._planner.render(
+                        desired,
+                        stored.state,
+                        access,
+                        owns_any=bool(stored.owned),
+                        desired_state=desired_state,
+                    )
+                    plan = await self._plan(stacks, name, rendered, stored, fresh_since)
+                    outcome = _outcome(desired_state, plan, stored)
+            except GitsyncError as error:
+                outcome, fault = outcomes.failure(error), error.where
+        update = {"revision": desired.revision, "outcome": outcome, "source_problem": None}
+        # `proven` keeps the last pass's health from deciding the state of this plan.
+        state = stored.state.model_copy(update={**update, "proven": True})
+        return Preview(
+            outcomes.status_of(name, state, stored.pause if plan else None), plan, rendered, fault
+        )
+
+    async def _plan(
+        self,
+        stacks: Dependencies,
+        name: str,
+        rendered: Rendered,
+        stored: Stored,
+        fresh_since: float | None,
+    ) -> Plan:
+        desired = stacks.desired_state.stacks[name]
+        if unmade := self._unmade_targets(desired.stack, stacks.access):
+            offline = replace(stacks, access=Access.OFFLINE)
+            rendered = await self._planner.render(desired, stored.state, Access.OFFLINE)
+            plan = await self._plan(offline, name, rendered, stored, None)
+            return await self._all_new(desired.stack, rendered, plan, unmade)
+        in_force, notes = stored.state.in_force, []
+        if in_force and in_force != rendered.content and stacks.access is not Access.OFFLINE:
+            with suppress(NoSuchPin):  # A pass has just replaced it, and so knows its secrets.
+                pinned = await self._planner.store.pinned(name, in_force)
+                notes = list(_changes_of_checks(pinned, rendered))
+        state = _as_sync_would_find(stored.state)
+        request = stacks.request(
+            desired.stack, desired.revision or "", rendered, state, stored.owned
+        )
+        request = replace(
+            request,
+            fresh_since=fresh_since,
+            upstream=await self._upstream(stacks, name),
+            outputs={n: one for n, one in request.outputs.items() if await stacks.has_outputs(n)},
+        )
+        plan = (await self._planner.plan(request)).plan
+        return replace(plan, notes=(*plan.notes, *notes, *_of_rollback(stored.rollback, rendered)))
+
+    async def _upstream(self, stacks: Dependencies, name: str) -> list[Declared]:
+        """What the stack's dependencies have yet to apply, and it may count on."""
+        planner, access = self._planner, stacks.access
+        upstream: list[Declared] = []
+        for other in await stacks.upstream(name):
+            desired, state = (
+                stacks.desired_state.stacks[other],
+                self._status_cache.states.get(other),
+            )
+            try:
+                rendered = await planner.renders.get(desired, access)
+                if access is Access.OFFLINE or not state or state.in_force != rendered.content:
+                    found = await planner.declarations.get(
+                        desired.stack, rendered, access, upstream
+                    )
+                    upstream += found.by_key.values()
+            except GitsyncError:
+                continue  # Its own preview says why.
+        return upstream
+
+    def _unmade_targets(self, stack: Stack, access: Access) -> list[str]:
+        """The stacks that have yet to make this one's target."""
+        suppliers = (
+            s for target in stack.settings.target for s in self._config.suppliers_of(target)
+        )
+        states = self._status_cache.states
+        unmade = [
+            supplier
+            for supplier in suppliers
+            if supplier not in states or not states[supplier].outputs_of
+        ]
+        return [] if access is Access.OFFLINE else unmade
+
+    async def _all_new(
+        self, stack: Stack, rendered: Rendered, plan: Plan, unmade: list[str]
+    ) -> Plan:
+        declaration = await self._planner.declarations.get(stack, rendered, Access.OFFLINE)
+        changes = tuple(
+            Change(
+                declared.key, declared.ref, Action.CREATE, verified=False, target=declared.target
+            )
+            for declared in declaration.lasting
+        )
+        note = f"its target is known after {some_of(unmade)} is applied"
+        return replace(plan, changes=changes, notes=(*plan.notes, note))
+
+
+def _changes_of_checks(before: Rendered, after: Rendered) -> Iterator[str]:
+    """No target gets a check, so no change shows that one comes or goes."""
+    old, new = (
+        {check.ref: check.body for check in rendered.checks} for rendered in (before, after)
+    )
+    for ref in {**old, **new}:
+        if old.get(ref) != new.get(ref):
+            yield f"{'adds' if ref not in old else 'changes' if ref in new else 'removes'} {ref}"
+
+
+def _of_rollback(back: Rollback | None, rendered: Rendered) -> Iterator[str]:
+    if back and back.actor:
+        yield f"the stack stays rolled back to {back.revision[:12]} until it is resumed"
+    elif back and back.failed_content == rendered.content:
+        yield "this result failed and was rolled back, so it is not applied again until `resume`"
+
+
+def _as_sync_would_find(state: StackState) -> StackState:
+    rollouts = {
+        c: rollout.started_over() if rollout.failed else rollout
+        for c, rollout in state.rollouts.items()
+    }
+    return state.model_copy(update={"rollouts": rollouts})
+
+
+def _outcome(desired_state: DesiredState, plan: Plan, stored: Stored) -> Outcome:
+    if desired_state.stacks[plan.stack].stack.settings.mode == "observe":
+        return outcomes.observed(plan)
+    decision = approval_decision(plan, stored.approval, stored.state.grant, take_over=False)
+    waits = outcomes.waits_in_words(plan) if decision.skip & plan.waiting.keys() else []
+    return outcomes.unapplied(plan, decision.holds + waits)

@@ -1,0 +1,280 @@
+"""Runs the passes that the queue hands out. Retries, timers and reporting are all here."""
+
+import random
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+import structlog
+
+from gitsync.config.schema import Config
+from gitsync.controller.context import PassContext, StackMemory
+from gitsync.controller.history import run_of_steering
+from gitsync.controller.inventory import Inventory
+from gitsync.controller.leases import Leases
+from gitsync.controller.queue import WorkQueue
+from gitsync.controller.reconcile import Reconciler
+from gitsync.discovery.sources import Sources
+from gitsync.gates.gates import Gates
+from gitsync.model import secrets
+from gitsync.model.errors import GitsyncError, Interrupted, TemporaryError
+from gitsync.model.provider import Access, Health, WatchesHealth
+from gitsync.model.state import StackState, is_in_effect
+from gitsync.model.status import Outcome, Run, State
+from gitsync.model.triggers import ReconcileRequest, Trigger
+from gitsync.plan.dependencies import Dependencies
+from gitsync.plan.planner import Planner
+from gitsync.status import outcomes
+from gitsync.status.cache import FinishedPass, StatusCache
+from gitsync.store.history import History
+from gitsync.store.stacks import Lease, LeaseLost
+
+log = structlog.get_logger()
+
+_FIRST_RETRY_SECONDS = 1.0
+_LONGEST_RETRY_SECONDS = 300.0
+_HEALTH_POLL_SECONDS = 1.0
+_WATCHED_POLL_SECONDS = 60.0
+
+
+class Worker:
+    def __init__(
+        self,
+        config: Config,
+        planner: Planner,
+        sources: Sources,
+        status_cache: StatusCache,
+        history: History,
+    ) -> None:
+        self.queue = WorkQueue(self._work, self._targets_of, status_cache.stir)
+        self.gates = Gates(config, planner, sources, status_cache, self._wake)
+        self.leases = Leases(planner.store)
+        self.memories: dict[str, StackMemory] = {}
+        self.is_unattended = False  # Otherwise a command prints the result itself.
+        self._config = config
+        self._planner = planner
+        self._sources = sources
+        self._status_cache = status_cache
+        self._history = history
+        self._sleepers: dict[str, set[str]] = defaultdict(set)  # By the stack that wakes them.
+        status_cache.on_status.append(self._wake_sleepers)
+        sources.on_fetch_request.append(lambda _repository: self.queue.make_way())
+
+    def drifted(self, stack: str) -> None:
+        if stack in self.memories:  # `sync` of one stack must not write another.
+            self.queue.add(stack, ReconcileRequest.of(Trigger.DRIFT, urgent=True))
+
+    def health_changed(self, stack: str) -> None:
+        if stack in self.memories:
+            self.queue.add(stack, ReconcileRequest.of(Trigger.HEALTH))
+
+    def let_go(self, name: str) -> None:
+        self.queue.cancel_timers(name)
+        self.gates.statuses.forget(name)
+        self.memories.pop(name, None)
+
+    def _wake(self, stack: str) -> None:
+        if stack in self.memories:
+            self.queue.add(stack, ReconcileRequest.of(Trigger.RETRY))
+
+    def _targets_of(self, name: str) -> tuple[str, ...]:
+        desired = self._sources.desired_state.stacks.get(name)
+        return tuple(desired.stack.settings.target) if desired else ()
+
+    async def _work(self, name: str, reconcile_request: ReconcileRequest) -> None:
+        if name not in self._sources.desired_state.stacks:
+            return
+        memory = self.memories.get(name) or StackMemory()
+        try:
+            if lease := await self.leases.of(name):
+                if not reconcile_request.is_only(Trigger.LOOK):
+                    self.memories[name] = memory
+                with secrets.of_stack(name):
+                    await self._pass(lease, reconcile_request, memory)
+        except Exception as error:
+            # Nothing can be stored: the lease is lost, or the database has failed.
+            if isinstance(error, LeaseLost):
+                self.leases.held.pop(name, None)
+            log.error("pass abandoned", stack=name, error=str(error), exc_info=_is_our_fault(error))
+            if self.leases.is_elsewhere(name):
+                return  # Whoever holds it next has a pass, and says where it stands.
+            state = (self._status_cache.states.get(name) or StackState()).model_copy()
+            desired = self._sources.desired_state.stacks.get(name)
+            state.revision = desired.revision if desired else state.revision
+            state.outcome, state.content = outcomes.failure(error), None
+            self._status_cache.post(name, state)
+            self._status_cache.passed(FinishedPass(name, reconcile_request, (), was_abandoned=True))
+            self._retry(name, reconcile_request, memory)
+        finally:
+            self._status_cache.progress.pop(name, None)
+
+    async def _pass(
+        self, lease: Lease, reconcile_request: ReconcileRequest, memory: StackMemory
+    ) -> None:
+        name, store, began = lease.stack, self._planner.store, self._status_cache.clock
+        if memory.take_over and not reconcile_request.is_only(Trigger.HEALTH, Trigger.LOOK):
+            reconcile_request, memory.take_over = replace(reconcile_request, take_over=True), False
+        memory.is_behind = await self.leases.is_behind(name)
+        stored = await store.load(name)
+        desired_state = self._sources.desired_state
+        if name not in desired_state.stacks:
+            return
+        repository = desired_state.stacks[name].stack.repository
+        inventory = Inventory(
+            store, lease, stored, lambda: self.queue.is_closed or self.leases.have_lapsed
+        )
+        inventory.state.source_problem = self._sources.problems.get(repository)
+        dependencies = Dependencies(
+            self._config, self._planner, self._status_cache, desired_state, Access.APPLY
+        )
+        context = PassContext(reconcile_request, dependencies, stored, inventory, memory)
+        reconciler = Reconciler(context, self.gates)
+        try:
+            await reconciler.run()
+        except LeaseLost:
+            raise
+        except Interrupted as reason:
+            inventory.state.outcome = Outcome(state=State.PENDING, message=f"interrupted: {reason}")
+        except Exception as error:
+            if _is_our_fault(error):
+                log.exception("pass crashed", stack=name)
+            cause = f"internal error: {error!r}" if _is_our_fault(error) else error
+            inventory.state.outcome, context.should_retry = outcomes.failure(cause), True
+        reconciler.conclude()
+        await inventory.save()
+        if context.rollback != stored.rollback:
+            self._status_cache.rollbacks[name] = (await store.load(name)).rollback
+        await self._report(context, reconciler.as_run())
+        if store.database.was_restored and self._knows_every_stack():
+            await store.end_restore()
+        if context.is_unfinished:
+            self.queue.add(name, ReconcileRequest.of(Trigger.RETRY, urgent=True))
+        if not reconcile_request.is_only(Trigger.LOOK):
+            self._schedule(context, began)
+        if name not in self._sources.desired_state.stacks and not inventory.state.retired:
+            # Its folder came and went within this pass, before anyone knew that it owns things.
+            await self._sources.read(repository, self._sources.problems.get(repository), force=True)
+
+    def _knows_every_stack(self) -> bool:
+        """Whether git could be read, and each stack that it has is in the store."""
+        return not self._sources.problems and all(
+            name in self._status_cache.states and not isinstance(desired.error, TemporaryError)
+            for name, desired in self._sources.desired_state.stacks.items()
+        )
+
+    async def _report(self, context: PassContext, run: Run | None) -> None:
+        name, reconcile_request, state = (
+            context.stack.name,
+            context.reconcile_request,
+            context.state,
+        )
+        if run:
+            await self._history.add(run)
+            is_trouble = run.outcome in (State.FAILED, State.HELD)
+            say = log.warning if is_trouble and self.is_unattended else log.info
+            say(
+                run.message,
+                stack=name,
+                state=run.outcome,
+                revision=run.revision,
+                trigger=run.trigger,
+            )
+        self._status_cache.progress.pop(name, None)
+        self._config.publish(name, state.outputs)
+        self._status_cache.post(name, state, context.work.done)
+        if context.began_rollback and context.rollback:
+            message = f"rolling back to {context.rollback.revision[:12]}: {context.rollback.reason}"
+            log.warning(message, stack=name)
+            await self._history.add(
+                run_of_steering(self._status_cache.status(name), "rollback", message, None)
+            )
+        self._status_cache.passed(FinishedPass(name, reconcile_request, context.work.done))
+
+    def _schedule(self, context: PassContext, began: int) -> None:
+        name, reconcile_request, memory = (
+            context.stack.name,
+            context.reconcile_request,
+            context.memory,
+        )
+        desired, state = (
+            self._sources.desired_state.stacks.get(name),
+            self._status_cache.states[name],
+        )
+        if desired is None or state.retired:
+            self._planner.renders.forget(name)
+            secrets.forget_stack(name)
+            self.let_go(name)
+            return
+        if context.replanned:
+            self._sleep_on(name, memory, context.wake_on, began)
+        if context.should_retry:
+            self._retry(name, reconcile_request, memory)
+        elif context.replanned:
+            memory.failures = 0
+            self.queue.later(name, Trigger.RETRY, context.work.look_again_in)
+        if reconcile_request.fresh_since or not self.queue.has_timer(name, Trigger.TIMER):
+            self._set_timer(name, desired.stack.settings.interval)
+        delays = [context.deadline - time.time()] if context.deadline else []
+        since = [
+            state.unhealthy_since,
+            *(rollout.progressed_at for rollout in state.rollouts.values()),
+        ]
+        if state.condition.health is not Health.HEALTHY and any(since):
+            # Not every target can tell of a change, so ask too: ever more rarely.
+            waited = time.time() - max(filter(None, since))
+            least = _WATCHED_POLL_SECONDS if self._is_watched(name, state) else _HEALTH_POLL_SECONDS
+            delays.append(max(least, waited / 4))
+        self.queue.later(name, Trigger.HEALTH, min(delays, default=None))
+        pause = self._status_cache.pauses.get(name)
+        if is_in_effect(pause) and pause.until:
+            self.queue.later(name, Trigger.PAUSE, pause.until - time.time())
+
+    def _is_watched(self, name: str, state: StackState) -> bool:
+        """Whether all that the stack waits for is health that its targets will tell of."""
+        providers = map(self._planner.targets.providers.get, self._targets_of(name))
+        is_plain = state.outcome.state is State.SYNCED and not (state.rollouts or state.checks)
+        return is_plain and all(
+            isinstance(provider, WatchesHealth) and provider.watches_health(name)
+            for provider in providers
+        )
+
+    def _set_timer(self, name: str, interval: float) -> None:
+        delay = interval * random.uniform(0.9, 1.0)
+        # Any reading from the second half of the wait will do, so stacks share their lists.
+        reconcile_request = ReconcileRequest.of(
+            Trigger.TIMER, fresh_since=time.monotonic() + delay / 2
+        )
+        self.queue.later(name, Trigger.TIMER, delay, reconcile_request)
+
+    def _retry(self, name: str, failed: ReconcileRequest, memory: StackMemory) -> None:
+        desired = self._sources.desired_state.stacks.get(name)
+        longest = min(_LONGEST_RETRY_SECONDS, desired.stack.settings.interval if desired else 60)
+        delay = min(_FIRST_RETRY_SECONDS * 2 ** min(memory.failures, 20), longest)
+        delay *= random.uniform(0.8, 1.0)
+        # Only a retry lengthens the wait: health is asked far more often, and fails too.
+        if (pending := self.queue.due_in(name, Trigger.RETRY)) is None:
+            memory.failures += 1
+        elif pending <= delay and not failed.fresh_since:
+            return
+        # A comparison that failed is still owed, and with it the timer that it would have set.
+        reconcile_request = ReconcileRequest.of(Trigger.RETRY, fresh_since=failed.fresh_since)
+        self.queue.later(name, Trigger.RETRY, min(delay, pending or delay), reconcile_request)
+
+    def _sleep_on(self, name: str, memory: StackMemory, others: set[str], began: int) -> None:
+        for other in memory.wake_on:
+            self._sleepers[other].discard(name)
+        memory.wake_on = others = others - {name}
+        for other in others:
+            self._sleepers[other].add(name)
+            if other not in self._status_cache.checked and self.queue.is_idle(other):
+                self.queue.add(other, ReconcileRequest.of(Trigger.LOOK))
+        if self._status_cache.changed_since(began, others):
+            self.queue.add(name, ReconcileRequest.of(Trigger.STACK))
+
+    def _wake_sleepers(self, name: str) -> None:
+        for sleeper in self._sleepers.get(name, ()):
+            self.queue.add(sleeper, ReconcileRequest.of(Trigger.STACK))
+
+
+def _is_our_fault(error: Exception) -> bool:
+    return not isinstance(error, GitsyncError | Interrupted)

@@ -1,0 +1,46 @@
+"""What git asks for: each stack's settings with a snapshot, and all stacks together."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from gitsync.config.schema import Stack
+from gitsync.model.errors import GitsyncError
+from gitsync.model.snapshot import Snapshot
+
+Tip = Snapshot | GitsyncError  # Where a ref stands, or why that is not known.
+
+
+@dataclass(slots=True)  # Not frozen, which is slow to make: each commit makes one for every stack.
+class DesiredStack:
+    """What git asks of one stack."""
+
+    stack: Stack
+    snapshot: Snapshot | None
+    error: GitsyncError | None = None
+    missing: bool = False  # Its folder is not there.
+    undeclared: bool = False  # Nor is its `Stack` document.
+    is_earlier: bool = False  # The snapshot is not the tip, whose render it must not displace.
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether it ends once it owns nothing."""
+        return self.undeclared or (self.missing and bool(self.stack.captures))
+
+    @property
+    def revision(self) -> str | None:
+        return self.snapshot.revision if self.snapshot else None
+
+
+@dataclass(frozen=True, eq=False)
+class DesiredState:
+    """Every stack at one moment, or as a pull request would leave them."""
+
+    stacks: Mapping[str, DesiredStack]
+    unmerged: bool = False  # It is a pull request's.
+
+
+def matches(name: str, pattern: str) -> bool:
+    """A pattern is a name, a glob, or the name of a group of stacks such as a definition."""
+    is_below = name.startswith(pattern.rstrip("/") + "/")
+    return is_below or name == pattern or fnmatchcase(name, pattern)

@@ -1,0 +1,266 @@
+"""Renders stacks, and never again while all that a render read is unchanged."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from gitsync.config.schema import Stack
+from gitsync.discovery.desired import DesiredStack
+from gitsync.discovery.ports import Expressions, Renderer
+from gitsync.model import secrets
+from gitsync.model.cluster import LiveReads
+from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.masking import remember_credentials
+from gitsync.model.provider import Access
+from gitsync.model.resource import Origin, Ref, Rendered, Resource
+from gitsync.model.snapshot import Entry, Snapshot
+
+_AT_ONCE = 4
+
+# Of the live objects that a render read, those that are about to be deleted.
+Leaving = Callable[[set[Ref]], Awaitable[frozenset[Ref]]]
+
+
+class _Recording:
+    """A snapshot that notes what is read from it."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._listed: set[str] = set()
+        self.inputs: dict[str, object] = {}
+
+    @property
+    def revision(self) -> str:
+        return self._snapshot.revision
+
+    def find(self, path: str) -> Entry | None:
+        self._note(path, whole=False)
+        return self._snapshot.find(path)
+
+    def children(self, path: str) -> list[str]:
+        self._note(path, whole=True)
+        self._listed.add(path)
+        return self._snapshot.children(path)
+
+    def read(self, path: str) -> bytes:
+        self._note(path, whole=True)
+        return self._snapshot.read(path)
+
+    def _note(self, path: str, *, whole: bool) -> None:
+        mark = _mark(self._snapshot, path)
+        if isinstance(mark, Entry):
+            if mark.real_path == path and path.rpartition("/")[0] in self._listed:
+                return  # Its folder's id covers it.
+            if mark.is_folder and not whole:
+                self.inputs.setdefault(path, mark.real_path)
+                return
+        self.inputs[path] = mark
+
+
+def _own_kind(resource: Resource) -> str | None:
+    return str(resource.body["kind"]) if resource.body["apiVersion"] == "gitsync/v1" else None
+
+
+def _without_policies(resources: list[Resource], folders: list[str]) -> list[Resource]:
+    """A stack's folder may hold the folder of its policies. One elsewhere would judge nothing."""
+    for resource in resources:
+        is_read = any(f"{resource.origin.file}/".startswith(f"{folder}/") for folder in folders)
+        if _own_kind(resource) == "Policy" and not is_read:
+            cause = f"{resource.ref}: it is in no folder that the stack's `policies` names"
+            remedy = "Move it to a folder of policies, and name that in gitsync.yaml."
+            raise GitsyncError(cause, where=resource.origin, remedy=remedy)
+    return [resource for resource in resources if _own_kind(resource) != "Policy"]
+
+
+def _mark(snapshot: Snapshot, path: str) -> Entry | tuple[str] | None:
+    try:
+        return snapshot.find(path)
+    except GitsyncError as error:
+        return (error.cause,)
+
+
+def _unchanged(snapshot: Snapshot, path: str, noted: object) -> bool:
+    mark = _mark(snapshot, path)
+    if isinstance(noted, str):  # Only that it is a folder mattered.
+        return isinstance(mark, Entry) and mark.is_folder and mark.real_path == noted
+    return mark == noted
+
+
+@dataclass
+class _Kept:
+    stack: Stack
+    snapshot: Snapshot
+    inputs: dict[str, object]
+    result: Rendered | GitsyncError
+    reads: LiveReads
+
+    def fits(self, desired: DesiredStack) -> bool:
+        """Blocks, unless the snapshot is the one that it was last checked against."""
+        snapshot = desired.snapshot
+        if snapshot is None or (desired.stack is not self.stack and desired.stack != self.stack):
+            return False
+        if snapshot is not self.snapshot:
+            for path, noted in self.inputs.items():
+                if not _unchanged(snapshot, path, noted):
+                    return False
+            self.snapshot = snapshot
+        return True
+
+
+class RenderCache:
+    def __init__(
+        self, renderer: Renderer, expressions: Expressions, digest: Callable[[bytes], str]
+    ) -> None:
+        self._renderer = renderer
+        self._expressions = expressions
+        self._digest = digest
+        self.dropped = 0  # Counts the renders that went out of date with no commit.
+        self._kept: dict[tuple[str, Access, bool], _Kept] = {}
+        self._locks: dict[tuple[str, Access], asyncio.Lock] = {}
+        self._turns = {access: asyncio.Semaphore(_AT_ONCE) for access in Access}
+
+    async def get(
+        self, desired: DesiredStack, access: Access, leaving: Leaving | None = None
+    ) -> Rendered:
+        """A stack whose folder is gone renders to nothing.
+
+        What is `leaving` is read as missing, so that a plan shows all that its deletions cause.
+        """
+        if desired.error:
+            raise desired.error.with_traceback(None)
+        if desired.missing:
+            return self._rendered(desired.stack, [], None)
+        kept = await self._result(desired, access)
+        if leaving and (read := kept.reads.found | kept.reads.hidden):
+            kept = await self._result(desired, access, await leaving(read))
+        if isinstance(kept.result, GitsyncError):
+            raise kept.result.with_traceback(None)
+        return kept.result
+
+    def is_unchanged(self, desired: DesiredStack) -> bool:
+        """Whether the agent's last render of this stack still stands. Blocks."""
+        kept = self._kept.get((desired.stack.name, Access.APPLY, False))
+        return bool(kept and not desired.missing and kept.fits(desired))
+
+    async def reads_the_same(
+        self, desired: DesiredStack, other: DesiredStack, access: Access
+    ) -> bool:
+        """Whether all that `wanted` is rendered from is the same in `other`."""
+        if desired.missing or other.missing or desired.error or other.error:
+            return (desired.missing, str(desired.error)) == (other.missing, str(other.error))
+        kept = await self._result(desired, access)
+        copy = replace(kept, snapshot=desired.snapshot or kept.snapshot)
+        return await asyncio.to_thread(copy.fits, other)
+
+    async def paths_read(self, desired: DesiredStack, access: Access) -> list[str]:
+        """The files and whole folders that it is rendered from."""
+        inputs = (await self._result(desired, access)).inputs
+        return [
+            mark.real_path if isinstance(mark, Entry) else path
+            for path, mark in inputs.items()
+            if not isinstance(mark, str)
+        ]
+
+    async def recheck(self, desired: DesiredStack, access: Access) -> None:
+        """Drops a render that no longer stands for a reason outside git.
+
+        That may be why it failed, too: a missing program, say.
+        """
+        for kept_for in {access, Access.APPLY if access is Access.PREVIEW else access}:
+            kept = self._kept.get((desired.stack.name, kept_for, desired.is_earlier))
+            if kept and (
+                isinstance(kept.result, GitsyncError)
+                or await self._renderer.has_moved(desired.stack, kept_for)
+            ):
+                self._kept.pop((desired.stack.name, kept_for, desired.is_earlier), None)
+                self.dropped += 1
+
+    def forget(self, name: str) -> None:
+        for access in Access:
+            self._kept.pop((name, access, False), None)
+            self._kept.pop((name, access, True), None)
+            self._locks.pop((name, access), None)
+
+    async def _result(
+        self, desired: DesiredStack, access: Access, hidden: frozenset[Ref] | None = None
+    ) -> _Kept:
+        """Without `hidden`, the last render will do, whatever it hid."""
+        name = desired.stack.name
+        # A preview has the agent's own rights, so it may use the agent's render. Offline may not.
+        if access is Access.PREVIEW and (
+            kept := await self._fitting(desired, Access.APPLY, hidden)
+        ):
+            return kept
+        async with self._locks.setdefault((name, access), asyncio.Lock()):
+            kept = await self._fitting(desired, access, hidden)
+            if kept is None:
+                async with self._turns[access]:
+                    with secrets.of_stack(name):  # Another stack's pass may be asking.
+                        kept = await self._render(desired, access, LiveReads(hidden or frozenset()))
+                self._kept[name, access, desired.is_earlier] = kept
+            return kept
+
+    async def _fitting(
+        self, desired: DesiredStack, access: Access, hidden: frozenset[Ref] | None
+    ) -> _Kept | None:
+        kept = self._kept.get((desired.stack.name, access, desired.is_earlier))
+        if kept is None or hidden not in (None, kept.reads.hidden):
+            return None
+        if kept.snapshot is desired.snapshot:
+            return kept if kept.stack == desired.stack else None
+        return kept if await asyncio.to_thread(kept.fits, desired) else None
+
+    async def _render(self, desired: DesiredStack, access: Access, reads: LiveReads) -> _Kept:
+        assert desired.snapshot is not None
+        recording = _Recording(desired.snapshot)
+        result: Rendered | GitsyncError
+        try:
+            resources = await self._renderer.render(recording, desired.stack, access, reads)
+            result = await asyncio.to_thread(self._rendered, desired.stack, resources, recording)
+        except TemporaryError:
+            raise
+        except GitsyncError as error:
+            result = error
+        return _Kept(desired.stack, desired.snapshot, recording.inputs, result, reads)
+
+    def _rendered(
+        self, stack: Stack, resources: list[Resource], read: _Recording | None
+    ) -> Rendered:
+        settings = stack.settings
+        variables = self._expressions.variables(stack)
+        resources = _without_policies(resources, settings.policies)
+        bound = tuple(self._expressions.bind(resource, variables) for resource in resources)
+        remember_credentials(bound)
+        stacks = tuple(resource for resource in bound if _own_kind(resource) == "Stack")
+        checks = tuple(resource for resource in bound if _own_kind(resource) == "Check")
+        bound = tuple(
+            resource for resource in bound if _own_kind(resource) not in ("Stack", "Check")
+        )
+        if stacks and (stack.parent or not settings.grants):
+            cause = f"{stacks[0].ref}: this stack may not declare stacks"
+            remedy = "Only a stack that has `grants` in gitsync.yaml may."
+            raise GitsyncError(cause, where=stacks[0].origin, remedy=remedy)
+        outputs = None
+        if settings.outputs and resources:
+            envelope = {
+                "apiVersion": "gitsync/v1",
+                "kind": "Stack",
+                "metadata": {"name": stack.name},
+            }
+            declared = Resource({**envelope, "outputs": settings.outputs}, Origin("gitsync.yaml"))
+            outputs = self._expressions.bind(declared, variables)
+        # Late expressions see the variables, which are then a part of the content.
+        seen = variables if any(resource.late_paths for resource in (*bound, *checks)) else None
+        digests = tuple(self.digest_of(resource.body) for resource in bound)
+        checked = sorted(self.digest_of(check.body) for check in checks)
+        content = self.digest_of(
+            [settings.namespace, seen, sorted(digests), *(s.body for s in stacks), *checked]
+        )
+        inputs = self.digest_of([repr(settings), repr(sorted(read.inputs.items()) if read else [])])
+        return Rendered(
+            bound, digests, content, settings.namespace, variables, outputs, inputs, stacks, checks
+        )
+
+    def digest_of(self, data: object) -> str:
+        return self._digest(json.dumps(data, sort_keys=True).encode())

@@ -1,1 +1,0 @@
-"""One pass over one stack. Start at stack_pass.py."""

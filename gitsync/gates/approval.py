@@ -1,0 +1,72 @@
+"""Whether a person has agreed to a plan that needs it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gitsync.model.change import Action, Change
+from gitsync.model.plan import (
+    TAKE_OVER,
+    Plan,
+    Ruling,
+    TargetKey,
+    is_plain_repair,
+    target_key_of,
+    target_key_text,
+)
+from gitsync.model.state import Approval, Grant
+
+
+@dataclass(frozen=True)
+class ApprovalDecision:
+    holds: list[str]  # While there are any, nothing of the plan is applied.
+    skip: frozenset[
+        TargetKey
+    ]  # Changes to leave out: waiting and deferred deletions, and withheld drift.
+    grant: Grant | None  # To remember, so that the remainder of the plan needs no new approval.
+
+
+def approval_decision(
+    plan: Plan, approval: Approval | None, grant: Grant | None, *, take_over: bool
+) -> ApprovalDecision:
+    # No approval hurries a deferred deletion, but one covers it for when it is due.
+    deferred, waiting = frozenset(plan.deferred), frozenset(plan.waiting)
+    withheld = deferred | frozenset(map(target_key_of, plan.withheld))
+    at_once = _acts(plan, (c for c in plan.changes if target_key_of(c) not in waiting))
+    everything = _acts(plan, plan.changes)
+    if approval and approval.digest == plan.digest:
+        # Whoever approves other changes has not asked to cut a wait short: that is approved apart.
+        has_others = at_once != _acts(plan, ())
+        grant = Grant(content=plan.content, covers=at_once if has_others else everything)
+        if not plan.changes:  # Then the digest is that of the drift, and asks for its repair.
+            return ApprovalDecision([], deferred, grant)
+    if grant and grant.content == plan.content and at_once <= grant.covers:
+        return ApprovalDecision(
+            [], withheld if everything <= grant.covers else withheld | waiting, grant
+        )
+    holds = [
+        verdict.reason
+        for verdict in plan.verdicts
+        if verdict.ruling is Ruling.HOLD and not (take_over and verdict.rule == TAKE_OVER)
+    ]
+    if take_over and not holds:
+        grant = Grant(content=plan.content, covers=at_once)
+    return ApprovalDecision(holds, withheld | waiting, grant)
+
+
+def _acts(plan: Plan, changes: Iterable[Change]) -> set[str]:
+    """What they do, in terms that each part keeps while the rest is carried out."""
+    acts = {f"at {target} {place}" for target, place in plan.places.items()}
+    for change in changes:
+        if is_plain_repair(change):
+            continue
+        subject = target_key_text(change)
+        if change.action is not Action.DELETE:
+            acts.add(f"write {subject}")
+        if change.destroys:
+            acts.add(f"destroy {subject} {change.instance}")
+        if change.hold or change.foreign:
+            acts.add(f"take {subject}")
+        if wait := plan.waiting.get(target_key_of(change)):
+            acts.add(f"hurry {subject} {wait.is_move}")
+        acts.update(f"lose {change.target} {casualty.key}" for casualty in change.takes)
+    return acts

@@ -1,0 +1,138 @@
+"""Production takes the newest revision that has soaked elsewhere."""
+
+import time
+from dataclasses import dataclass, replace
+
+from gitsync.config.gates import Promotion
+from gitsync.config.values import format_duration
+from gitsync.discovery.desired import DesiredStack
+from gitsync.discovery.sources import Sources
+from gitsync.gates.statuses import ForgeStatuses, Said
+from gitsync.model.errors import GitsyncError
+from gitsync.model.plan import Ruling, Verdict
+from gitsync.model.provider import Access
+from gitsync.model.state import Release, StackState
+from gitsync.model.wording import did_you_mean
+from gitsync.plan.dependencies import Dependencies
+from gitsync.status.outcomes import moment
+
+_ASKED_OF_A_FORGE = 20
+_NEVER = float("inf")
+
+
+@dataclass(frozen=True)
+class Promoter:
+    stacks: Dependencies
+    sources: Sources
+    statuses: ForgeStatuses
+    desired: DesiredStack
+    state: StackState
+    rule: Promotion
+
+    async def look_ahead(self, wake_on: set[str]) -> None:
+        state, tip = self.state, self.desired.revision or ""
+        wake_on.update(filter(None, [self.rule.stack]))
+        log = self.sources.logs[self.desired.stack.repository]
+        state.ahead = list(await log.ahead(tip, state.applied_revision))
+        kept = {*state.ahead, tip}
+        state.green_since = {one: at for one, at in state.green_since.items() if one in kept}
+
+    async def has_tip_soaked(self) -> bool:
+        return await self.soak_ends_at(self.desired.revision or "") <= time.time()
+
+    async def earlier(self) -> DesiredStack | None:
+        """The newest soaked revision short of the tip, unless the stack's folder came later."""
+        for commit in self._candidates():
+            if await self.soak_ends_at(commit) <= time.time():
+                snapshot = await self.sources.by_name[self.desired.stack.repository].snapshot(
+                    commit
+                )
+                found = await self.sources.at(self.desired.stack, snapshot)
+                return None if found.missing and not self.desired.missing else found
+        return None
+
+    async def verdicts(self, revision: str) -> list[Verdict]:
+        soak_end, now = await self.soak_ends_at(revision), time.time()
+        if soak_end <= now:
+            release = await self._release(revision)
+            is_alone = release and self.state.in_force and release.first not in self.state.ahead
+            return self._untested() if is_alone else []
+        soak = f" for {format_duration(self.rule.soak)}" if self.rule.soak else ""
+        reason = (
+            f"{self.rule.stack} must run this revision in health{soak}"
+            if self.rule.stack
+            else f"the status {self.rule.status} must be green{soak}"
+        )
+        if soak_end < _NEVER:
+            reason += f", which is until {moment(soak_end):%Y-%m-%d %H:%M:%S} UTC"
+        if self.rule.status and isinstance(said := await self._said(revision), GitsyncError):
+            reason += f", and cannot be read: {str(said).rstrip('.')}"
+        others = [at for one in self._candidates() if (at := await self.soak_ends_at(one)) > now]
+        until = min([soak_end, *others])
+        return [Verdict(Ruling.WAIT, "promotion", reason, until if until < _NEVER else None)]
+
+    async def verdicts_before_merge(self) -> list[Verdict]:
+        if not self.rule.stack:
+            return []
+        merged = replace(self.stacks, desired_state=self.sources.desired_state)
+        staging, name = self.staging.stack.name, self.desired.stack.name
+        changes = {
+            one: await self.stacks.content(one) != await merged.content(one)
+            for one in (staging, name)
+        }
+        return self._untested() if changes[name] and not changes[staging] else []
+
+    async def soak_ends_at(self, revision: str) -> float:
+        """When its soak ends, as things stand."""
+        soak = self.rule.soak or 0.0
+        if self.rule.status:
+            said, seen = await self._said(revision), self.state.green_since
+            if isinstance(said, GitsyncError):
+                return _NEVER
+            if said.get(self.rule.status) != "success":
+                seen.pop(revision, None)
+                return _NEVER
+            return seen.setdefault(revision, time.time()) + soak
+        release = await self._release(revision)
+        if release is None or release.healthy_since is None:
+            return _NEVER
+        soak_end = release.healthy_since + soak
+        if release.ended:
+            return soak_end if soak_end <= release.ended else _NEVER
+        status_cache, name = self.stacks.status_cache, self.staging.stack.name
+        is_seen = name in status_cache.checked or self.stacks.access is not Access.APPLY
+        return soak_end if is_seen and status_cache.states[name].condition.is_ready else _NEVER
+
+    @property
+    def staging(self) -> DesiredStack:
+        ours, name = self.desired.stack, self.rule.stack or ""
+        theirs = self.stacks.desired_state.stacks.get(name)
+        if theirs is None or name == ours.name:
+            cause = f"{ours.name} is promoted from {name}, and no other stack is called that"
+            raise GitsyncError(cause, remedy=did_you_mean(name, self.stacks.desired_state.stacks))
+        if (theirs.stack.repository, theirs.stack.ref) != (ours.repository, ours.ref):
+            cause = f"{ours.name} is promoted from {name}, which follows another repository or ref"
+            raise GitsyncError(cause, remedy="Let both follow one branch.")
+        return theirs
+
+    def _candidates(self) -> list[str]:
+        earlier = [one for one in self.state.ahead if one != self.desired.revision]
+        return earlier[:_ASKED_OF_A_FORGE] if self.rule.status else earlier
+
+    async def _release(self, revision: str) -> Release | None:
+        if not self.rule.stack:
+            return None
+        name = self.staging.stack.name
+        releases = (self.stacks.status_cache.states.get(name) or StackState()).releases
+        if revision != self.desired.revision:
+            return next((release for release in releases if release.revision == revision), None)
+        content = await self.stacks.content(name)
+        return next((release for release in releases if release.content == content), None)
+
+    async def _said(self, revision: str) -> Said:
+        stack = self.desired.stack
+        return await self.statuses.of(stack.name, stack.repository, revision)
+
+    def _untested(self) -> list[Verdict]:
+        reason = f"untested: this changes {self.desired.stack.name} and not {self.rule.stack}"
+        return [Verdict(Ruling.WARN, "promotion", reason)]

@@ -1,0 +1,69 @@
+"""What others have said of a commit on its forge."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from gitsync.model.errors import GitsyncError
+from gitsync.model.forge import Forge, StatusState, Subject
+from gitsync.model.plan import Ruling, Verdict
+
+Said = dict[str, StatusState] | GitsyncError
+_Commit = tuple[str, str]  # A repository, and a commit of it.
+
+
+class ForgeStatuses:
+    """Asks once, and again after each fetch for as long as a stack waits on the answer."""
+
+    def __init__(self, wake: Callable[[str], None]) -> None:
+        self.forges: dict[str, Forge] = {}
+        self._wake = wake
+        self._said: dict[_Commit, Said] = {}
+        self._askers: dict[str, set[_Commit]] = defaultdict(set)
+        self._turn = asyncio.Lock()
+
+    async def of(self, stack: str, repository: str, commit: str) -> Said:
+        self._askers[stack].add((repository, commit))
+        async with self._turn:
+            if (repository, commit) not in self._said:
+                self._said[repository, commit] = await self._ask(repository, commit)
+            return self._said[repository, commit]
+
+    def forget(self, stack: str) -> None:
+        self._askers.pop(stack, None)
+
+    async def refresh(self, repository: str) -> None:
+        async with self._turn:
+            awaited = {commit for commits in self._askers.values() for commit in commits}
+            for commit in [one for one in self._said if one[0] == repository]:
+                before = self._said.pop(commit)
+                if commit not in awaited:
+                    continue
+                self._said[commit] = await self._ask(*commit)
+                if str(self._said[commit]) != str(before):
+                    for stack in [s for s, commits in self._askers.items() if commit in commits]:
+                        self._wake(stack)
+
+    async def _ask(self, repository: str, commit: str) -> Said:
+        if repository not in self.forges:
+            return GitsyncError(f"the repository {repository} has no forge, or no token for it")
+        try:
+            found = await self.forges[repository].statuses(Subject(commit))
+        except GitsyncError as error:
+            return error
+        return {context: found[context].state for context in sorted(found)}
+
+
+def status_verdicts(required: Sequence[str], said: Said) -> list[Verdict]:
+    if isinstance(said, GitsyncError):
+        reason = f"the required statuses cannot be read: {str(said).rstrip('.')}"
+        return [Verdict(Ruling.WAIT, "status", reason)]
+    return [
+        Verdict(
+            Ruling.DENY, "status", f"the required status {one} failed. Run it again, or mend it"
+        )
+        if said.get(one) == "failure"
+        else Verdict(Ruling.WAIT, "status", f"the required status {one} has yet to pass")
+        for one in required
+        if said.get(one) != "success"
+    ]

@@ -1,1 +1,0 @@
-"""May this plan be applied now? Guards read the plan's changes, whatever provider made them."""

@@ -1,0 +1,83 @@
+"""Which events are worth an alert. It does no I/O."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from gitsync.config.alerts import Occasion
+from gitsync.model.events import Event
+from gitsync.model.provider import Health
+from gitsync.model.status import State
+
+
+class Trouble(BaseModel, frozen=True):
+    """What has been said of one topic since it was last well."""
+
+    open: dict[Occasion, str]  # A hold has its plan's digest: another plan is another alert.
+    said: frozenset[Occasion]
+
+
+@dataclass(frozen=True)
+class AlertTrigger:
+    occasion: Occasion
+    headline: str  # Follows the topic's name.
+    message: str
+    ends: frozenset[Occasion] = frozenset()  # For a recovery.
+
+
+def judge(
+    event: Event, trouble: Trouble | None, *, is_at_rest: bool = False
+) -> tuple[list[AlertTrigger], Trouble | None]:
+    """`is_at_rest`: nothing is in force whose health could be awaited, as in `mode: observe`."""
+    if event.type == "run":
+        return _of_run(event, trouble), trouble
+    before = trouble or Trouble(open={}, said=frozenset())
+    found = _troubles_in(event)
+    if not found and _is_well(event, is_at_rest):
+        recovery = AlertTrigger("recovery", "has recovered", event.message, before.said)
+        return [recovery] if trouble else [], None
+    notices = [
+        AlertTrigger(occasion, _headline(occasion, event), event.message)
+        for occasion, mark in found.items()
+        if before.open.get(occasion) != mark
+    ]
+    # A retry passes through `syncing`, and its next failure is not news.
+    still = found if found and event.state is not State.SYNCING else before.open | found
+    if "failure" in before.open and not event.is_ready:
+        still = {**still, "failure": ""}
+    return notices, Trouble(open=still, said=before.said | {*found}) if still else None
+
+
+def _of_run(event: Event, trouble: Trouble | None) -> list[AlertTrigger]:
+    notices = []
+    if event.trigger == "rollback":
+        by = f"by {event.actor}" if event.actor else "automatically"
+        notices.append(AlertTrigger("rollback", f"was rolled back {by}", event.message))
+    if event.repaired and not (trouble and "drift" in trouble.open):
+        notices.append(AlertTrigger("drift", "drifted, and was repaired", event.repaired))
+    return notices
+
+
+def _troubles_in(event: Event) -> dict[Occasion, str]:
+    found: dict[Occasion, str] = {}
+    if event.state is State.FAILED or event.health is Health.DEGRADED:
+        found["failure"] = ""
+    if event.state is State.HELD:
+        found["hold"] = event.digest or ""
+    if event.state is State.DRIFTED:
+        found["drift"] = ""
+    return found
+
+
+def _is_well(event: Event, is_at_rest: bool) -> bool:
+    if is_at_rest:
+        return event.state in (State.SYNCED, State.PENDING)
+    return event.state is State.SYNCED and (event.is_ready or event.health is None)
+
+
+def _headline(occasion: Occasion, event: Event) -> str:
+    if occasion != "failure":
+        return "is held" if occasion == "hold" else "has drifted"
+    if event.type == "repository":
+        return "cannot be fetched"
+    return "has failed" if event.state is State.FAILED else "is degraded"

@@ -1,0 +1,206 @@
+"""Why a stack is where it is: what is wrong, since when, who caused it, and what comes next."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import takewhile
+
+from gitsync.config.schema import StackSettings
+from gitsync.config.values import format_duration
+from gitsync.controller.engine import Engine
+from gitsync.model.change import Cause
+from gitsync.model.plan import Ruling, count_planned, some_of
+from gitsync.model.provider import Health
+from gitsync.model.secrets import mask
+from gitsync.model.snapshot import WORKING_TREE
+from gitsync.model.state import StackState
+from gitsync.model.status import StackStatus, State
+from gitsync.model.triggers import Trigger
+
+
+async def explain(engine: Engine, status: StackStatus) -> list[str]:
+    """Whole sentences, the most important first. They are text, never markup."""
+    first, *rest = _Explanation(engine, status).sentences()
+    return list(map(mask, (first, *await _origin(engine, status), *rest)))
+
+
+async def _origin(engine: Engine, status: StackStatus) -> list[str]:
+    """The commit that a stack's trouble began with, and its author, where history shows one."""
+    desired = engine.sources.desired_state.stacks.get(status.name)
+    if not desired or status.state not in (State.FAILED, State.HELD):
+        return []
+    passes = [run for run in await engine.history.newest([status.name], 50) if not run.actor]
+    *_, first = [None, *takewhile(lambda run: run.outcome is status.state, passes)]
+    if not (first and first.revision):
+        return []
+    is_commits = first.trigger == Trigger.COMMIT or first.revision != status.applied_revision
+    log = engine.sources.logs.get(desired.stack.repository)
+    if not (is_commits and log and (commit := await log.describe(first.revision))):
+        return []
+    return [_stop(f"It began at {commit.id[:8]}, by {commit.author}: {commit.subject}")]
+
+
+class _Explanation:
+    def __init__(self, engine: Engine, status: StackStatus) -> None:
+        desired = engine.sources.desired_state.stacks.get(status.name)
+        self._engine = engine
+        self._status = status
+        self._settings: StackSettings | None = desired.stack.settings if desired else None
+        self._stored = engine.status_cache.states.get(status.name) or StackState()
+        # While a commit is queued or being applied, the rest is about the pass before.
+        self._is_current = status.message == engine.status_cache.status(status.name).message
+        self._waits = [v for v in status.verdicts if v.ruling is Ruling.WAIT and self._is_current]
+
+    def sentences(self) -> Iterator[str]:
+        yield from self._what()
+        yield from self._health()
+        yield from self._revisions()
+        yield from self._who()
+        status = self._status
+        if status.since and self._is_current and status.state is not State.PAUSED:
+            yield f"It has been so since {_when(status.since)}."
+        yield from self._next()
+
+    def _what(self) -> Iterator[str]:
+        status, rollback = self._status, self._status.rollback
+        if rollback:
+            who, verb = rollback.actor or "gitsync", "rolled" if rollback.done else "is rolling"
+            why = f": {rollback.reason}" * bool(rollback.reason)
+            yield _stop(f"{who} {verb} it back to {rollback.revision[:8]}{why}")
+        if status.state is State.PAUSED:
+            if status.pause:
+                yield _stop(f"{status.pause.actor} paused it: {status.pause.reason}")
+            if self._stored.outcome.state in (State.FAILED, State.HELD):
+                yield _stop(f"Its last pass: {self._stored.outcome.message}")
+            elif status.changes:
+                yield f"These changes wait: {self._counted}."
+        elif status.state is State.FAILED:
+            yield _stop(f"It has failed: {self._message}")
+        elif status.state is State.HELD:
+            holds = [verdict.reason for verdict in status.verdicts if verdict.ruling is Ruling.HOLD]
+            if holds:
+                yield _stop(f"Its plan ({self._counted}) needs an approval: {'; '.join(holds)}")
+            else:
+                yield _stop(f"It is held: {self._message.partition('. To delete now: ')[0]}")
+        elif status.state is State.SYNCING:
+            yield _stop(f"It is being applied: {self._message}")
+        elif status.state is State.PENDING:
+            if not self._waits:
+                yield _stop(f"It is pending: {self._message}")
+        elif status.state is State.DRIFTED:
+            yield _stop(f"The target differs from git: {self._message}")
+        elif status.applied_revision == WORKING_TREE:
+            yield "It matches a working folder that `gitsync watch` applied, and not a commit."
+        else:
+            yield "It matches git" + (" and is healthy." if self._is_healthy else ".")
+        for wait in self._waits:
+            yield _stop(f"Its changes wait: {wait.reason}")
+        if problem := self._stored.source_problem:
+            yield _stop(f"Its repository cannot be fetched, so new commits go unseen: {problem}")
+
+    def _health(self) -> Iterator[str]:
+        condition = self._stored.condition
+        if not self._is_healthy and condition.reason and condition.reason not in self._message:
+            yield _stop(f"Its health is {condition.health}: {condition.reason}")
+        for check in self._status.checks:
+            if check.result != "passing" and not (check.message and check.message in self._message):
+                detail = f": {check.message}" if check.message else ""
+                yield _stop(f"The check {check.name} is {check.result}{detail}")
+
+    def _revisions(self) -> Iterator[str]:
+        desired, applied = self._status.revision, self._status.applied_revision
+        if WORKING_TREE in (desired, applied):
+            if applied == WORKING_TREE:
+                yield "Uncommitted work stays in force until `gitsync sync` or `gitsync run`."
+        elif desired and not applied:
+            yield f"Git asks for {desired[:8]}, and nothing has been applied yet."
+        elif desired and applied and desired != applied:
+            yield f"Git asks for {desired[:8]}, while {applied[:8]} stays in force."
+        elif applied:
+            yield f"The revision in force is {applied[:8]}."
+
+    def _who(self) -> Iterator[str]:
+        status = self._status
+        drift = [change for change in status.changes if change.cause is Cause.DRIFT]
+        if editors := sorted({f.by for change in drift for f in change.fields if f.by}):
+            yield f"The target was changed by {some_of(editors)}."
+
+    def _next(self) -> Iterator[str]:
+        status, name = self._status, self._status.name
+        if status.awaits_approval and status.rollback and not status.rollback.done:
+            yield f"The rollback waits for `gitsync approve {name} {status.digest}`."
+            return
+        if status.awaits_approval:
+            yield (
+                f"Nothing that is held is applied until `gitsync approve {name} {status.digest}`, "
+                "or a commit that changes the plan."
+            )
+        if status.state is State.PAUSED and not status.pause:
+            yield f"gitsync enforces that revision, and no other, until `gitsync resume {name}`."
+            return
+        if status.state is State.PAUSED:
+            until = status.pause and status.pause.until
+            end = f"{_when(until)}, or " if until else ""
+            yield f"gitsync writes and repairs nothing until {end}`gitsync resume {name}`."
+            return
+        if self._settings and self._settings.mode == "observe":
+            yield "gitsync only observes this stack, and never writes to it."
+        elif status.state is State.DRIFTED and self._settings and self._settings.drift != "correct":
+            yield f"gitsync leaves the drift as it is, because of `drift: {self._settings.drift}`."
+        if not self._engine.is_following:
+            yield "No agent is running: nothing happens until `gitsync sync` or `gitsync run`."
+        else:
+            yield from self._timers()
+
+    def _timers(self) -> Iterator[str]:
+        status, queue = self._status, self._engine.worker.queue
+        ends = [wait.until for wait in self._waits if wait.until]
+        retry = queue.due_in(status.name, Trigger.RETRY)
+        if status.state is State.PENDING and self._waits:
+            when = f"at {_when(max(ends))}" if len(ends) == len(self._waits) else "after that"
+            yield (
+                f"gitsync goes on by itself {when}. "
+                f"To apply it now: `gitsync sync {status.name} --break-glass REASON`."
+            )
+        elif status.rollback:
+            yield "gitsync stays on that revision until a new commit changes the stack."
+        elif not queue.is_idle(status.name):
+            yield "gitsync is working on it now."
+        elif status.state is State.FAILED and retry:
+            yield f"gitsync tries again in {_span(retry)}, and at once on a new commit."
+        elif timer := queue.due_in(status.name, Trigger.TIMER):
+            yield f"The next full comparison with the target is in {_span(timer)}."
+
+    @property
+    def _message(self) -> str:
+        """Without what has a sentence of its own."""
+        status, condition = self._status, self._stored.condition
+        message = status.message.partition("; the repository cannot be fetched: ")[0]
+        message = message.removesuffix(mask(f"; {condition.health}: {condition.reason}"))
+        message = message.removeprefix(mask(f"degraded: {condition.reason}; "))
+        return message.removeprefix(f"{status.state}: ")
+
+    @property
+    def _counted(self) -> str:
+        return count_planned(change.action for change in self._status.changes)
+
+    @property
+    def _is_healthy(self) -> bool:
+        return self._status.health is Health.HEALTHY
+
+
+def _stop(text: str) -> str:
+    text = text.rstrip(". \n")
+    return text if text.endswith(("?", "!")) else f"{text}."
+
+
+def _span(seconds: float) -> str:
+    """As exact as is useful."""
+    if seconds >= 2 * 86400:
+        return f"{round(seconds / 86400)} days"
+    return format_duration(max(1, seconds if seconds < 600 else round(seconds / 60) * 60))
+
+
+def _when(moment: datetime) -> str:
+    ahead = (moment - datetime.now(UTC)).total_seconds()
+    relative = f"in {_span(ahead)}" if ahead > 0 else f"{_span(-ahead)} ago"
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC ({relative})"

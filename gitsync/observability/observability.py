@@ -1,0 +1,114 @@
+"""All that reports on one engine, started and stopped together."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gitsync.controller.engine import Engine
+from gitsync.model.status import State
+from gitsync.observability.event_log import EventLog
+from gitsync.observability.liveness import Liveness
+from gitsync.observability.recorder import Recorder
+from gitsync.status.cache import FinishedPass
+from gitsync.store.database import Database
+from gitsync.store.inventories import Inventories
+
+if TYPE_CHECKING:
+    from gitsync.observability.alerts.dispatch import AlertDispatcher
+    from gitsync.observability.metrics import Metrics
+
+_COMMAND_PATIENCE_SECONDS = 20.0  # After `gitsync sync` in a CI job, there may be no next start.
+_AGENT_PATIENCE_SECONDS = 2.0
+
+
+class Observability:
+    def __init__(
+        self,
+        engine: Engine,
+        database: Database,
+        backlog: Callable[[], int],
+        targets: Mapping[str, object],
+    ) -> None:
+        """`backlog` counts the statuses that have yet to reach a forge. `targets` are settings."""
+        self.targets = targets
+        self.events = EventLog(database)
+        self.inventories = Inventories(database)
+        self.liveness = Liveness(engine, database, self.targets)
+        self.deliveries: Counter[tuple[str, str]] = Counter()  # By receiver and result.
+        self.is_leading = False
+        self._engine = engine
+        self._database = database
+        self._backlog = backlog
+        self._recorder = Recorder(engine, self.events)
+        self._errors = Counter(dict.fromkeys(("pass", "abandoned", "fetch"), 0))
+        self._unfetchable: dict[str, bool] = {}
+        self._dispatch: AlertDispatcher | None = None
+        self._beating: asyncio.Task[None] | None = None
+        engine.status_cache.on_pass.append(self._passed)
+        engine.sources.on_change.append(self._fetched)
+
+    @cached_property
+    def metrics(self) -> "Metrics":
+        from gitsync.observability.metrics import Metrics
+
+        return Metrics(self._engine, self)
+
+    async def open(self, *, writes: bool) -> None:
+        if writes:
+            self._beating = asyncio.create_task(self.liveness.beat())
+
+    async def lead(self) -> None:
+        """This process is now the one that sends alerts."""
+        if self.is_leading:
+            return
+        if self._engine.config.alerts:
+            from gitsync.observability.alerts.dispatch import AlertDispatcher
+
+            dispatch = AlertDispatcher(self._engine, self._database, self.events, self.deliveries)
+            await dispatch.start()
+            self._dispatch = dispatch
+        self.is_leading = True
+        for name in self._unfetchable:
+            self._recorder.note("repository", name, self._engine.sources.problems.get(name))
+
+    async def step_down(self, patience: float = 0) -> None:
+        dispatch, self._dispatch, self.is_leading = self._dispatch, None, False
+        if dispatch:
+            await dispatch.stop(patience)
+
+    async def raise_alert(self, subject: str, problem: str | None) -> None:
+        """About the agent itself. None: the subject is well again. Saying it twice is harmless."""
+        self._recorder.note("agent", subject, problem)
+
+    def backlogs(self) -> dict[str, int]:
+        alerts = self._dispatch.backlog if self._dispatch else 0
+        return {"statuses": self._backlog(), "alerts": alerts}
+
+    def errors(self) -> dict[str, int]:
+        unsent = sum(count for (_, result), count in self.deliveries.items() if result == "failed")
+        return {**self._errors, "events": self.events.failures, "alert": unsent}
+
+    async def close(self) -> None:
+        if self._beating:
+            self._beating.cancel()
+        await self.events.close()
+        is_agent = self._engine.worker.is_unattended
+        await self.step_down(_AGENT_PATIENCE_SECONDS if is_agent else _COMMAND_PATIENCE_SECONDS)
+
+    def _passed(self, finished_pass: FinishedPass) -> None:
+        if finished_pass.was_abandoned:
+            self._errors["abandoned"] += 1
+        elif self._engine.status_cache.states[finished_pass.stack].outcome.state is State.FAILED:
+            self._errors["pass"] += 1
+        if self._engine.worker.is_unattended:  # Nobody scrapes a command.
+            self.metrics.passed(finished_pass)
+
+    def _fetched(self, repository: str) -> None:
+        problem = self._engine.sources.problems.get(repository)
+        if self._unfetchable.get(repository) != bool(problem):
+            self._unfetchable[repository] = bool(problem)
+            self._errors["fetch"] += bool(problem)
+            if self.is_leading:  # Every replica fetches.
+                self._recorder.note("repository", repository, problem)

@@ -1,0 +1,240 @@
+"""Asks one question of many resources, learning no more about each than its answer takes."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gitsync.controller.engine import Engine
+from gitsync.model.browsing import Browsable, Browser
+from gitsync.model.change import Key
+from gitsync.model.errors import UsageError
+from gitsync.model.matches import Match, Movement, Skipped
+from gitsync.model.secrets import mask_message
+from gitsync.model.wording import did_you_mean
+from gitsync.observability.query.expression import Expression, Unanswered, in_words, read_by
+from gitsync.observability.query.hiding import Hiding
+from gitsync.observability.query.subjects import QuerySubject, QuerySubjects
+from gitsync.status.cache import FinishedPass
+from gitsync.store.inventories import Inventories
+
+LOOK_AGAIN_SECONDS = 10.0  # Nothing tells of a live field that changes neither drift nor health.
+_REST_SECONDS = 0.1
+_REST_RATIO = 4  # To the time that a round took: a follower gets a fifth of the process at most.
+_STEPS = ("", "health", "resource", "live")  # By cost.
+_TITLED = re.compile(r"([\w -]+)=(?!=)(.*)", re.DOTALL)
+
+
+@dataclass
+class Answer:
+    matches: dict[QuerySubject, Match] = field(default_factory=dict)
+    skipped: Skipped = field(default_factory=Skipped)
+    unreadable: set[str] = field(default_factory=set)  # Neither a match, nor known to be none.
+
+    def skip(self, subject: QuerySubject, why: str) -> None:
+        self.skipped.count += 1
+        self.skipped.example = self.skipped.example or mask_message(
+            f"{subject.ref}: {subject.problem or why}"
+        )
+        if subject.problem:
+            self.unreadable.add(_id(subject))
+
+
+Round = tuple[list[Movement], Skipped]
+
+
+class Query:
+    def __init__(
+        self, engine: Engine, inventories: Inventories, expression: str, columns: Sequence[str]
+    ) -> None:
+        """A column is an expression, or `TITLE=EXPRESSION`."""
+        self._engine = engine
+        self._test = Expression(expression, "expression")
+        if not self._test.is_test:
+            remedy = 'Write a test, like kind == "Deployment".'
+            raise UsageError("it is neither true nor false", where="expression", remedy=remedy)
+        titled = (found.groups() if (found := _TITLED.fullmatch(c)) else (c, c) for c in columns)
+        self._columns = {title.strip(): Expression(text, "column") for title, text in titled}
+        self._reads = read_by([self._test, *self._columns.values()])
+        self._subjects = QuerySubjects(engine, inventories)
+
+    async def of_stacks(self, names: Sequence[str]) -> Answer:
+        return await self._answer(await self._subjects.of_stacks(names))
+
+    async def of_target(self, target: str, kind: str) -> Answer:
+        seen = await self._browser(target).list(kind)
+        return await self._answer([*(await self._subjects.of_sightings(target, seen)).values()])
+
+    async def follow_stacks(
+        self, names: Callable[[], Awaitable[Sequence[str]]]
+    ) -> AsyncGenerator[Round]:
+        """All that matches, and then what comes, changes and goes."""
+        status_cache, stirred, moved = self._engine.status_cache, asyncio.Event(), set[str]()
+        known: dict[str, Match] = {}
+
+        def note(stack: str) -> None:
+            moved.add(stack)
+            stirred.set()
+
+        def note_pass(finished_pass: FinishedPass) -> None:
+            note(finished_pass.stack)
+
+        status_cache.on_status.append(note)
+        status_cache.on_pass.append(note_pass)
+        try:
+            whole_at = 0.0
+            while True:
+                began, stacks = time.monotonic(), {*moved}
+                moved.clear()
+                stirred.clear()
+                if is_whole := began >= whole_at:
+                    whole_at = began + LOOK_AGAIN_SECONDS
+                answer = await self.of_stacks([n for n in await names() if is_whole or n in stacks])
+                took = time.monotonic() - began
+                now = {
+                    id: match
+                    for id, match in known.items()
+                    if id in answer.unreadable or not (is_whole or match.stack in stacks)
+                }
+                now |= {match.id: match for match in answer.matches.values()}
+                yield list(_movements(known, now)), answer.skipped
+                known = now
+                await asyncio.sleep(max(_REST_SECONDS, _REST_RATIO * took))
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(whole_at - time.monotonic()):
+                        await stirred.wait()
+        finally:
+            status_cache.on_status.remove(note)
+            status_cache.on_pass.remove(note_pass)
+
+    async def follow_target(self, target: str, kind: str) -> AsyncGenerator[Round]:
+        known: dict[Key, Match] = {}
+        async with contextlib.aclosing(self._browser(target).follow(kind)) as rounds:
+            async for changes in rounds:
+                began, seen = (
+                    time.monotonic(),
+                    {k: sighting for k, sighting in changes.items() if sighting},
+                )
+                subjects = await self._subjects.of_sightings(target, seen)
+                answer = await self._answer([*subjects.values()])
+                took = time.monotonic() - began
+                before = {known[key].id: known.pop(key) for key in changes if key in known}
+                known |= {k: answer.matches[s] for k, s in subjects.items() if s in answer.matches}
+                now = {match.id: match for match in answer.matches.values()}
+                yield list(_movements(before, now)), answer.skipped
+                await asyncio.sleep(max(_REST_SECONDS, _REST_RATIO * took))
+
+    def _browser(self, target: str) -> Browser:
+        providers = self._engine.planner.targets.providers
+        if target not in providers:
+            raise UsageError(
+                f"no target is called {target}", remedy=did_you_mean(target, providers)
+            )
+        if not isinstance(provider := providers[target], Browsable):
+            remedy = "Only a kubernetes target can. Leave out --target to ask what stacks own."
+            raise UsageError(f"the target {target} cannot list a kind", remedy=remedy)
+        return provider.browser()
+
+    async def _answer(self, subjects: Sequence[QuerySubject]) -> Answer:
+        """CEL answers without a variable where that makes no difference, as in `false && live.x`.
+
+        So each step is taken only for the resources that the cheaper ones left open.
+        """
+        answer, hiding, tested = Answer(), Hiding(), _steps_for(read_by([self._test]))
+        matching: list[QuerySubject] = []
+        for step in tested:
+            await self._learn(step, subjects, hiding)
+            still_open = []
+            for subject in subjects:
+                value = self._test.value(subject.variables)
+                if value is True:
+                    matching.append(subject)
+                elif value is not False and step != tested[-1]:
+                    still_open.append(subject)
+                elif value is not False:
+                    answer.skip(subject, "" if answer.skipped.example else _why(value))
+                await self._subjects.pace()
+            subjects = still_open
+        matching.sort(key=lambda one: one.stack)
+        for step in _steps_for({"health": None, **read_by(self._columns.values())}):
+            await self._learn(
+                step, [subject for subject in matching if step not in subject.variables], hiding
+            )
+        for subject in matching:
+            answer.matches[subject] = self._match(subject)
+            await self._subjects.pace()
+        return answer
+
+    async def _learn(self, step: str, subjects: Sequence[QuerySubject], hiding: Hiding) -> None:
+        if step == "health":
+            await self._subjects.learn_health(subjects)
+        if step in ("resource", "live"):  # The declaration says which live fields are secret.
+            await self._subjects.learn_declared(subjects)
+        if step == "live":
+            await self._subjects.learn_live(subjects)
+        for subject in subjects:
+            subject.variables |= self._variables(step, subject, hiding)
+            await self._subjects.pace()
+
+    def _variables(self, step: str, subject: QuerySubject, hiding: Hiding) -> dict[str, Any]:
+        ref = subject.ref
+        if not step:
+            names = {"kind": ref.kind, "name": ref.name, "api_version": ref.api_version}
+            place = {"ns": ref.namespace or "", "stack": subject.stack, "target": subject.target}
+            return names | place
+        if step == "health":
+            assert subject.condition
+            return {
+                "health": subject.condition.health.value,
+                "reason": mask_message(subject.condition.reason),
+            }
+        if step == "live" and subject.problem:
+            return {}
+        document = subject.live if step == "live" else subject.declared and subject.declared.body
+        record = subject.row.record if subject.row else None
+        only = self._reads.get(step)
+        return {
+            step: hiding.shown(document, ref, record, subject.declared, only) if document else None
+        }
+
+    def _match(self, subject: QuerySubject) -> Match:
+        values = {title: column.value(subject.variables) for title, column in self._columns.items()}
+        return Match(
+            id=_id(subject),
+            stack=subject.stack or None,
+            target=subject.target,
+            api_version=subject.ref.api_version,
+            kind=subject.ref.kind,
+            namespace=subject.ref.namespace,
+            name=subject.ref.name,
+            health=subject.variables["health"],
+            reason=subject.variables["reason"],
+            columns={k: None if isinstance(v, Unanswered) else v for k, v in values.items()},
+        )
+
+
+def _steps_for(reads: Mapping[Any, object]) -> list[str]:
+    read = {"", *("health" if name == "reason" else name for name in reads)}
+    return [step for step in _STEPS if step in read]
+
+
+def _why(value: Any) -> str:
+    return in_words(value) if isinstance(value, Unanswered) else "it is neither true nor false"
+
+
+def _id(subject: QuerySubject) -> str:
+    ref = subject.ref
+    return (
+        f"{subject.stack} {subject.target} {ref.kind}.{ref.group}/{ref.namespace or ''}/{ref.name}"
+    )
+
+
+def _movements(before: Mapping[str, Match], now: Mapping[str, Match]) -> Iterator[Movement]:
+    for id in sorted(before.keys() - now.keys()):
+        yield Movement(change="removed", resource=before[id])
+    for id in sorted(now):
+        if before.get(id) is not now[id] and before.get(id) != now[id]:
+            yield Movement(change="changed" if id in before else "added", resource=now[id])

@@ -1,0 +1,179 @@
+"""The resources that a query is asked of, and the ways to learn more about them."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from gitsync.commands.resources import ResourceList
+from gitsync.controller.engine import Engine
+from gitsync.model.browsing import Browsable, Sighting
+from gitsync.model.change import Key
+from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.provider import Condition, Readable
+from gitsync.model.resource import Document, Ref, Rendered, Resource
+from gitsync.model.state import InventoryEntry
+from gitsync.store.inventories import Inventories
+from gitsync.store.stacks import NoSuchPin
+
+_SLICE_SECONDS = 0.002
+_STACKS_A_READ = 100
+_READS_AT_ONCE = 4
+_WORTH_A_LIST = 20
+
+
+@dataclass(slots=True, eq=False)
+class QuerySubject:
+    target: str
+    ref: Ref
+    row: InventoryEntry | None  # None: gitsync does not manage it.
+    condition: Condition | None = None
+    declared: Resource | None = None
+    live: Document | None = None
+    is_read: bool = False
+    problem: str = ""  # Why it could not be read.
+    variables: dict[str, Any] = field(default_factory=dict)
+    stack: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.stack = self.row.stack if self.row else ""
+
+
+class QueryPace:
+    """Lets the loop's own work go first, every few milliseconds."""
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + _SLICE_SECONDS
+
+    async def __call__(self) -> None:
+        if time.monotonic() > self._due:
+            await asyncio.sleep(0)
+            self._due = time.monotonic() + _SLICE_SECONDS
+
+
+class QuerySubjects:
+    def __init__(self, engine: Engine, inventories: Inventories) -> None:
+        self.pace = QueryPace()
+        self._engine = engine
+        self._inventory = ResourceList(engine)
+        self._inventories = inventories
+        self._pins: dict[str, Rendered] = {}
+
+    async def of_stacks(self, names: Sequence[str]) -> list[QuerySubject]:
+        found = []
+        for start in range(0, len(names), _STACKS_A_READ):
+            for sealed in await self._inventories.sealed(names[start : start + _STACKS_A_READ]):
+                row = self._inventories.opened(sealed)
+                found.append(QuerySubject(row.target, row.record.ref, row))
+                await self.pace()
+        return sorted(found, key=lambda subject: subject.stack)
+
+    async def of_sightings(
+        self, target: str, seen: Mapping[Key, Sighting]
+    ) -> dict[Key, QuerySubject]:
+        # Any stack's secret may have been copied here, as a Deployment's is into its Pods.
+        for name in list(self._engine.status_cache.states):
+            await self._in_force(name)
+        targets = self._engine.planner.targets
+        place = await targets[target].locate()
+        owners = await self._engine.store.owners([(place, key) for key in seen])
+        return {
+            key: QuerySubject(
+                target,
+                sighting.ref,
+                owners.get((place, key)),
+                rule(sighting.live)
+                if (rule := targets.health_rules(sighting.ref))
+                else sighting.condition,
+                live=sighting.live,
+                is_read=True,
+            )
+            for key, sighting in seen.items()
+        }
+
+    async def learn_health(self, subjects: Sequence[QuerySubject]) -> None:
+        for stack, group in groupby(subjects, lambda subject: subject.stack):
+            unknown = [
+                (subject, subject.row) for subject in group if subject.row and not subject.condition
+            ]
+            conditions = await self._inventory.conditions(stack, [row for _, row in unknown])
+            for (one, _), condition in zip(unknown, conditions, strict=True):
+                one.condition = condition
+            await self.pace()
+
+    async def learn_declared(self, subjects: Sequence[QuerySubject]) -> None:
+        for stack, group in groupby(subjects, lambda subject: subject.stack):
+            unknown = [subject for subject in group if not subject.declared]
+            if unknown and (rendered := await self._in_force(stack)):
+                named: dict[tuple[str, str], list[Resource]] = defaultdict(list)
+                for resource in rendered.resources:
+                    named[resource.body["kind"], resource.metadata.get("name", "")].append(resource)
+                for one in unknown:
+                    alike = named[one.ref.kind, one.ref.name]
+                    one.declared = _declaring(one.ref, alike, rendered.namespace)
+            await self.pace()
+
+    async def learn_live(self, subjects: Sequence[QuerySubject]) -> None:
+        kinds: dict[tuple[str, str], list[QuerySubject]] = defaultdict(list)
+        for subject in subjects:
+            if not subject.is_read:
+                kinds[subject.target, f"{subject.ref.kind}.{subject.ref.group}"].append(subject)
+        for (target, kind), alike in kinds.items():
+            if not (len(alike) >= _WORTH_A_LIST and await self._list(target, kind, alike)):
+                waiting = iter(alike)
+                await asyncio.gather(*(self._read(waiting) for _ in range(_READS_AT_ONCE)))
+
+    async def _list(self, target: str, kind: str, subjects: Collection[QuerySubject]) -> bool:
+        provider = self._engine.planner.targets.providers.get(target)
+        if isinstance(provider, Browsable):
+            with contextlib.suppress(GitsyncError):  # Its user may be allowed to get, and no more.
+                seen = await provider.browser().list(kind)
+                for subject in subjects:
+                    found = seen.get(subject.row.record.key) if subject.row else None
+                    subject.live, subject.is_read = found.live if found else None, True
+                return True
+        return False
+
+    async def _read(self, waiting: Iterable[QuerySubject]) -> None:
+        outage = ""  # Asking on would add up the timeouts.
+        for subject in waiting:
+            subject.is_read, subject.problem = True, outage
+            try:
+                provider = self._engine.planner.targets[subject.target]
+                if not isinstance(provider, Readable):
+                    subject.problem = f"the target {subject.target} does not show live state"
+                elif subject.row and not outage:
+                    subject.live = await provider.read(
+                        self._inventory.scope(subject.stack), subject.row.record
+                    )
+            except GitsyncError as error:
+                subject.problem = str(error)
+                outage = subject.problem if isinstance(error, TemporaryError) else ""
+
+    async def _in_force(self, stack: str) -> Rendered | None:
+        state = self._engine.status_cache.states.get(stack)
+        if not (state and state.in_force):
+            return None
+        memory = self._engine.worker.memories.get(stack)
+        for kept in (memory.in_force if memory else None, self._pins.get(stack)):
+            if kept and kept.content == state.in_force:
+                return kept
+        try:
+            self._pins[stack] = await self._engine.store.pinned(stack, state.in_force)
+        except NoSuchPin:  # A pass has just replaced it.
+            if not (content := (await self._engine.store.load(stack)).state.in_force):
+                return None
+            self._pins[stack] = await self._engine.store.pinned(stack, content)
+        return self._pins[stack]
+
+
+def _declaring(ref: Ref, alike: Iterable[Resource], namespace: str) -> Resource | None:
+    for resource in alike:
+        written = resource.ref
+        if written.group == ref.group and ref.namespace in (None, written.namespace or namespace):
+            return resource
+    return None

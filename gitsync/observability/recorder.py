@@ -1,0 +1,82 @@
+"""Turns what this process does into events."""
+
+from typing import Literal
+
+from gitsync.controller.engine import Engine
+from gitsync.model.change import Action, Cause
+from gitsync.model.events import Event
+from gitsync.model.plan import some_of
+from gitsync.model.secrets import mask
+from gitsync.model.status import ChangeReport, Run, State
+from gitsync.observability.event_log import EventLog
+from gitsync.status.cache import FinishedPass
+
+_LONGEST_MESSAGE = 2000
+
+
+class Recorder:
+    def __init__(self, engine: Engine, events: EventLog) -> None:
+        self._engine = engine
+        self._events = events
+        self._told: dict[str, object] = {}  # Spares the store a question after each quiet pass.
+        engine.history.on_run.append(self._ran)
+        engine.status_cache.on_pass.append(self._passed)
+        engine.status_cache.on_status.append(self._announced)
+
+    def note(self, type: Literal["repository", "agent"], subject: str, problem: str | None) -> None:
+        well = "it can be fetched again" if type == "repository" else "it is well again"
+        state, message = (State.FAILED, _cut(problem)) if problem else (State.SYNCED, well)
+        self._events.add(Event(type=type, subject=subject, state=state, message=message))
+
+    def _ran(self, run: Run) -> None:
+        repairs = [change for change in run.changes if change.cause is Cause.DRIFT]
+        event = Event(
+            type="run",
+            stack=run.stack,
+            state=run.outcome,
+            revision=run.revision,
+            message=_cut(run.message),
+            trigger=run.trigger,
+            actor=run.actor,
+            run=run.id,
+            repaired=_cut(some_of(map(_drift_in_words, repairs), 3)) or None,
+        )
+        self._events.add(event)
+
+    def _passed(self, finished_pass: FinishedPass) -> None:
+        if finished_pass.was_abandoned:  # The stack may be another replica's now, and well.
+            return
+        status = self._engine.status_cache.status(finished_pass.stack)
+        digest = status.digest if status.state is State.HELD else None
+        summary = (status.state, status.health, status.unknown_because, digest)
+        if self._told.get(finished_pass.stack) == summary:
+            return
+        self._told[finished_pass.stack] = summary
+        event = Event(
+            type="state",
+            stack=finished_pass.stack,
+            state=status.state,
+            health=status.health,
+            unknown_because=status.unknown_because,
+            revision=status.revision,
+            message=_cut(status.message),
+            digest=digest,
+            trigger=finished_pass.reconcile_request.main,
+        )
+        self._events.add(event)
+
+    def _announced(self, stack: str) -> None:
+        if stack not in self._engine.worker.queue.began:  # A person did it, or another replica.
+            self._told.pop(stack, None)
+
+
+def _drift_in_words(change: ChangeReport) -> str:
+    name = "/".join(filter(None, (change.kind, change.namespace, change.name)))
+    fields = (f"{f.path} by {f.by}" if f.by else f.path for f in change.fields)
+    detail = "missing" if change.action is Action.CREATE else some_of(fields, 3)
+    return f"{name} ({detail})" if detail else name
+
+
+def _cut(text: str) -> str:
+    """Masked first: half a secret would not be recognised."""
+    return text if len(text) <= _LONGEST_MESSAGE else f"{mask(text)[:_LONGEST_MESSAGE]}…"

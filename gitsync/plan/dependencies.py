@@ -1,0 +1,171 @@
+"""The order between stacks: by `depends_on`, and by whose outputs they or their targets use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+from gitsync.config.schema import Config, Stack
+from gitsync.discovery.desired import DesiredState, matches
+from gitsync.model.change import Cause
+from gitsync.model.errors import GitsyncError
+from gitsync.model.provider import Access
+from gitsync.model.references import Outputs
+from gitsync.model.resource import Rendered
+from gitsync.model.state import InventoryEntry, StackState
+from gitsync.model.status import State
+from gitsync.model.wording import did_you_mean
+from gitsync.plan.planner import Planner, PlanRequest
+from gitsync.status.cache import StatusCache
+
+
+@dataclass(frozen=True)
+class Links:
+    depends_on: list[str]  # These must be synced and healthy first.
+    reads: list[str]  # These must have their outputs first.
+
+    @property
+    def all(self) -> list[str]:
+        return list(dict.fromkeys([*self.depends_on, *self.reads]))
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    config: Config
+    planner: Planner
+    status_cache: StatusCache
+    desired_state: DesiredState
+    access: Access
+
+    async def links(self, name: str) -> Links:
+        settings = self.desired_state.stacks[name].stack.settings
+        rendered = await self._rendered(name)
+        reads = self.planner.declarations.stacks_read(rendered) if rendered else []
+        family = self.desired_state.stacks[name].stack.parent or name
+        if settings.grants and (beyond := [read for read in reads if not matches(read, family)]):
+            cause = f"{name} reads the outputs of {beyond[0]}, which is outside its grant"
+            raise GitsyncError(cause, remedy=f"It may read those of {family} and its stacks.")
+        reads += [one for target in settings.target for one in self.config.suppliers_of(target)]
+        for other in reads:
+            if other not in self.desired_state.stacks:
+                raise self._unknown(name, "reads the outputs of", other)
+        depends_on: list[str] = []
+        for pattern in settings.depends_on:
+            named = [other for other in self.desired_state.stacks if matches(other, pattern)]
+            if not named:
+                raise self._unknown(name, "depends on", pattern)
+            # A stack may be part of a group that it depends on.
+            depends_on += [other for other in named if other != name or pattern == name]
+        return Links(list(dict.fromkeys(depends_on)), list(dict.fromkeys(reads)))
+
+    async def upstream(self, name: str) -> list[str]:
+        """However indirect, the earliest first. A cycle is an error."""
+        graph: dict[str, list[str]] = {}
+        unvisited = [name]
+        while unvisited:
+            if (one := unvisited.pop()) not in graph:
+                graph[one] = (await self.links(one)).all
+                unvisited += graph[one]
+        try:
+            return [one for one in TopologicalSorter(graph).static_order() if one != name]
+        except CycleError as error:
+            cause = f"stacks depend on each other: {' -> '.join(error.args[1][::-1])}"
+            raise GitsyncError(cause, remedy="Remove one `depends_on` or reference.") from None
+
+    async def awaited(self, links: Links, asker: PlanRequest) -> list[str]:
+        """Judged by content, so that a status for an older commit never passes for a newer."""
+        unready = [name for name in links.depends_on if not await self.is_well(name, asker)]
+        unready += [
+            name
+            for name in links.reads
+            if not (await self.has_outputs(name) or self._was_promoted(name, asker))
+        ]
+        return list(dict.fromkeys(unready))
+
+    async def has_outputs(self, name: str) -> bool:
+        """Whether a stack's outputs are those of what the view wants of it."""
+        state, rendered = self.status_cache.states.get(name), await self._rendered(name)
+        return bool(state and rendered and state.outputs_of == rendered.content)
+
+    def last_outputs(self, rendered: Rendered) -> dict[str, Outputs]:
+        """The outputs that it reads, as their stacks last had them."""
+        states = {
+            n: self.status_cache.states.get(n)
+            for n in self.planner.declarations.stacks_read(rendered)
+        }
+        return {name: state.outputs for name, state in states.items() if state and state.outputs_of}
+
+    async def content(self, name: str) -> str | None:
+        rendered = await self._rendered(name)
+        return rendered.content if rendered else None
+
+    def request(
+        self,
+        stack: Stack,
+        revision: str,
+        rendered: Rendered,
+        state: StackState,
+        rows: Sequence[InventoryEntry],
+    ) -> PlanRequest:
+        only_looks = self.access is Access.APPLY and stack.settings.mode == "observe"
+        reports_drift = stack.settings.drift != "correct"
+        return PlanRequest(
+            stack=stack,
+            revision=revision,
+            rendered=rendered,
+            desired_state=self.desired_state,
+            state=state,
+            rows=rows,
+            access=Access.PREVIEW if only_looks else self.access,
+            is_stuck=self._is_stuck,
+            is_paused=self.status_cache.is_paused,
+            withhold=lambda change: reports_drift and change.cause is Cause.DRIFT,
+            outputs=self.last_outputs(rendered),
+        )
+
+    async def is_well(self, name: str, asker: PlanRequest) -> bool:
+        state, status = self.status_cache.states.get(name), self.status_cache.status(name)
+        if name not in self.status_cache.checked and self.access is Access.APPLY:
+            return False
+        if self._was_promoted(name, asker):
+            return True
+        rendered = await self._rendered(name)
+        if not (state and rendered and status.state is State.SYNCED):
+            return False
+        is_observed = (
+            self.desired_state.stacks[name].stack.settings.mode == "observe"
+        )  # It has no health.
+        is_healthy = is_observed or state.condition.is_ready
+        return state.retired or (state.content == rendered.content and is_healthy)
+
+    def _is_stuck(self, name: str) -> bool:
+        """Whether a stack cannot apply what git wants. One that waits for a person can."""
+        desired, status = self.desired_state.stacks[name], self.status_cache.status(name)
+        has_failed = status.revision == desired.revision and status.state is State.FAILED
+        return has_failed or desired.stack.settings.mode == "observe"
+
+    def _was_promoted(self, name: str, asker: PlanRequest) -> bool:
+        """Whether it has taken the asker's commit in health, and only waits for newer ones."""
+        state, desired = self.status_cache.states.get(name), self.desired_state.stacks.get(name)
+        if not (state and desired and state.ahead and state.revision == desired.revision):
+            return False
+        return (
+            (desired.stack.repository, desired.stack.ref)
+            == (asker.stack.repository, asker.stack.ref)
+            and asker.revision not in state.ahead
+            and self.status_cache.status(name).state is State.PENDING
+            and state.condition.is_ready
+            and state.outputs_of == state.in_force
+            and not (state.rollouts or self.status_cache.rollbacks.get(name))
+        )
+
+    async def _rendered(self, name: str) -> Rendered | None:
+        if name not in self.desired_state.stacks:
+            return None
+        try:
+            return await self.planner.renders.get(self.desired_state.stacks[name], self.access)
+        except GitsyncError:
+            return None  # Its own status says why.
+
+    def _unknown(self, name: str, relation: str, other: str) -> GitsyncError:
+        cause = f"{name} {relation} {other}, and no stack is called that"
+        return GitsyncError(cause, remedy=did_you_mean(other, self.desired_state.stacks))

@@ -1,0 +1,83 @@
+"""Fills in the expressions that read live fields and other stacks' outputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gitsync.discovery.ports import Expressions
+from gitsync.model.fields import parse_path
+from gitsync.model.provider import HasOutputs, Output, Readable, Record, Scope
+from gitsync.model.references import Live, Outputs
+from gitsync.model.resource import Document, Resource
+from gitsync.plan.declared import Declaration, Declared
+from gitsync.plan.ownership import InventoryDiff
+from gitsync.plan.targets import Targets
+
+
+@dataclass(frozen=True)
+class LateValues:
+    targets: Targets
+    expressions: Expressions
+    scope: Scope
+    variables: Document
+    inventory_diff: InventoryDiff
+    outputs: Mapping[str, Outputs]  # Of other stacks. One that is absent is not known yet.
+
+    def awaits_outputs(self, declared: Declared) -> bool:
+        return any(stack not in self.outputs for stack in declared.stacks_read)
+
+    async def resolved(self, declared: Declared) -> Resource:
+        if missing := [stack for stack in declared.stacks_read if stack not in self.outputs]:
+            raise declared.error(f"the stack {missing[0]} has no outputs yet")
+        live = Live(
+            resources={
+                name: await self._live(declared, other) for name, other in declared.reads.items()
+            },
+            secret_resources={name for name, other in declared.reads.items() if _is_secret(other)},
+            outputs={stack: self.outputs[stack] for stack in declared.stacks_read},
+        )
+        return self.expressions.resolve(declared.resource, self.variables, live)
+
+    async def own_outputs(self, declaration: Declaration) -> dict[str, Output]:
+        """Those of its targets, such as a module's, and those that gitsync.yaml declares."""
+        outputs: dict[str, Output] = {}
+        for target in dict.fromkeys(declared.target for declared in declaration.lasting):
+            if isinstance(provider := self.targets[target], HasOutputs):
+                owned = self.inventory_diff.owned.items()
+                records = [row.record for (name, _), row in owned if name == target]
+                outputs |= await provider.outputs(self.scope, records)
+        if declaration.outputs:
+            resolved = await self.resolved(declaration.outputs)
+            secret = {parse_path(path)[1] for path in resolved.secret_paths}
+            outputs |= {n: Output(v, n in secret) for n, v in resolved.body["outputs"].items()}
+        return outputs
+
+    async def read(self, declared: Declared) -> Document | None:
+        provider = self.targets[declared.target]
+        if not isinstance(provider, Readable):
+            return None
+        record = self.inventory_diff.record(declared.target_key) or Record(
+            declared.key, declared.ref, confirmed=False
+        )
+        return await provider.read(self.scope, record)
+
+    async def _live(self, reader: Declared, declared: Declared) -> Document:
+        if not isinstance(self.targets[declared.target], Readable):
+            raise reader.error(
+                f"the target {declared.target} cannot tell the fields of {declared.ref}"
+            )
+        live = await self.read(declared)
+        if live is None:
+            raise reader.error(f"it reads {declared.ref}, which does not exist")
+        return live
+
+
+def _is_secret(declared: Declared) -> bool:
+    """Whether it holds, or may have been filled in with, a secret."""
+    seen, unvisited = {declared}, [declared]
+    while unvisited:
+        other = unvisited.pop()
+        if other.ref.kind == "Secret" or other.resource.secret_paths:
+            return True
+        unvisited += set(other.reads.values()) - seen
+        seen.update(other.reads.values())
+    return False

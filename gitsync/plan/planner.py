@@ -1,0 +1,388 @@
+"""Planning: one function for validation, previews and passes. It writes and locks nothing."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol
+
+from gitsync.config.schema import Stack
+from gitsync.discovery.desired import DesiredStack, DesiredState
+from gitsync.discovery.ports import Expressions
+from gitsync.discovery.renders import RenderCache
+from gitsync.model.change import Action, Cause, Change
+from gitsync.model.cluster import Inspectable
+from gitsync.model.errors import GitsyncError
+from gitsync.model.plan import Plan, Ruling, TargetKey, Verdict, is_plain_repair, target_key_of
+from gitsync.model.provider import Access, Condition, Scope
+from gitsync.model.references import Outputs
+from gitsync.model.resource import Origin, Ref, Rendered, Resource
+from gitsync.model.snapshot import WORKING_TREE
+from gitsync.model.state import InventoryEntry, Rollout, StackState
+from gitsync.plan.annotations import Phase
+from gitsync.plan.claims import ClaimsCache
+from gitsync.plan.declarations import Declarations
+from gitsync.plan.declared import Declaration, Declared
+from gitsync.plan.late_values import LateValues
+from gitsync.plan.ownership import InventoryDiff, Ownership
+from gitsync.plan.steps import PlannedStep, StepPlanner
+from gitsync.plan.targets import Targets
+from gitsync.store.stacks import Stacks
+
+_DIGEST_LENGTH = 16
+
+
+@dataclass(frozen=True)
+class PlanRequest:
+    stack: Stack
+    revision: str
+    rendered: Rendered
+    desired_state: DesiredState
+    state: StackState
+    rows: Sequence[InventoryEntry]
+    access: Access
+    is_stuck: Callable[[str], bool]
+    is_paused: Callable[[str], bool]
+    fresh_since: float | None = None
+    withhold: Callable[[Change], bool] = lambda _change: False
+    # For the revision in force while a newer one waits: it deletes nothing and takes nothing.
+    is_repair: bool = False
+    is_rollback: bool = False  # It runs no hooks, and waits at no gate.
+    upstream: Sequence[Declared] = ()
+    outputs: Mapping[str, Outputs] = field(default_factory=dict)  # Those known, by stack.
+    wake_on: set[str] = field(default_factory=set)  # Filled in, also when planning fails.
+
+    @property
+    def was_healthy(self) -> bool:
+        """Whether this content has been in force before, and healthy."""
+        return any(
+            s.first_healthy for s in self.state.releases if s.content == self.rendered.content
+        )
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.stack.name, self.rendered.namespace, self.desired_state.unmerged)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A plan, with the steps that carry it out."""
+
+    request: PlanRequest
+    plan: Plan
+    declaration: Declaration
+    inventory_diff: InventoryDiff
+    rollout: Rollout | None
+    steps: Sequence[PlannedStep]
+
+
+@dataclass(frozen=True, slots=True)
+class Objection(Verdict):
+    """A verdict on some of a plan's changes, and not on the plan as a whole."""
+
+    target_keys: frozenset[TargetKey] = frozenset()
+    where: object = None  # Of a file that is at fault, whose text the reason may quote.
+
+
+class Guard(Protocol):
+    async def __call__(self, stack: Stack, plan: Plan, /) -> Iterable[Verdict]:
+        """Its objections. Asked for previews too, so it must change nothing."""
+
+
+@dataclass(frozen=True)
+class Planner:
+    targets: Targets
+    renders: RenderCache
+    declarations: Declarations
+    claims_cache: ClaimsCache
+    expressions: Expressions
+    store: Stacks
+    guards: Sequence[Guard]
+    # Guards that need more than the plan.
+    judges: list[Callable[[Schedule], Awaitable[Iterable[Verdict]]]] = field(default_factory=list)
+    # Each gives a value that changes when the rules do that a judge reads from git for a stack.
+    rule_marks: list[Callable[[DesiredState, str], Awaitable[object]]] = field(default_factory=list)
+    # Each has its say on the health of the revision in force, given what is known so far.
+    health_checks: list[Callable[[PlanRequest, Condition], Awaitable[Condition]]] = field(
+        default_factory=list
+    )
+    _ruled_by: dict[str, object] = field(default_factory=dict)
+
+    async def rules_of(self, desired_state: DesiredState, name: str) -> object:
+        return [await mark(desired_state, name) for mark in self.rule_marks]
+
+    async def has_new_rules(self, desired_state: DesiredState, name: str) -> bool:
+        """Since this was last asked, which only the stack's pass may do."""
+        rules = await self.rules_of(desired_state, name)
+        before, self._ruled_by[name] = self._ruled_by.get(name, rules), rules
+        return rules != before
+
+    async def render(
+        self,
+        desired: DesiredStack,
+        state: StackState,
+        access: Access,
+        *,
+        owns_any: bool = False,
+        desired_state: DesiredState | None = None,
+    ) -> Rendered:
+        """Only a stack that has had something can be empty: a new one's path is likely wrong.
+
+        With `view`, it is rendered as if the deletions that the view asks for were made.
+        """
+        leaving = (
+            partial(self._leaving, desired_state, desired.stack, access) if desired_state else None
+        )
+        rendered = await self.renders.get(desired, access, leaving)
+        if rendered.resources or rendered.stacks or rendered.checks or state.in_force or owns_any:
+            return rendered
+        path = desired.stack.settings.path or "."
+        if desired.missing:
+            where = f"{desired.stack.repository} at {(desired.revision or '')[:12]}"
+            cause = f"{where} has no folder that matches {path}"
+            remedy = "Check the stack's `path`, and push the folder."
+            if desired.revision == WORKING_TREE:
+                remedy = "Give --dir the checkout's root, and check the stack's `path`."
+            raise GitsyncError(cause, remedy=remedy)
+        raise GitsyncError("it holds no resources", where=path, remedy="Add some, or `exclude` it.")
+
+    async def plan(self, request: PlanRequest) -> Schedule:
+        stack, offline = request.stack, request.access is Access.OFFLINE
+        declaration = await self.declarations.get(
+            stack, request.rendered, request.access, request.upstream
+        )
+        places = {} if offline else await self.targets.locate(stack.settings.target)
+        inventory_diff = InventoryDiff.of(() if offline else request.rows, places)
+        inventory_diff.wake_on = request.wake_on
+        rollout = _rollout(request, inventory_diff)
+        ownership = Ownership(
+            stack,
+            request.desired_state,
+            request.access,
+            places,
+            self.claims_cache,
+            self.store,
+            request.is_stuck,
+            request.is_paused,
+        )
+        if request.is_repair:
+            declaration = await self._still_ours(declaration, inventory_diff, places, rollout)
+        else:
+            await ownership.settle_arrivals(declaration, inventory_diff)
+            await ownership.settle_departures(declaration, inventory_diff)
+        if rollout and len(inventory_diff.incoming) * 2 > len(declaration.lasting):
+            rollout.is_first = False  # A renamed stack is installed already.
+        steps = []
+        if not offline:
+            step_planner = self.step_planner(request, inventory_diff, rollout)
+            steps = await step_planner.plan(step_planner.stages(declaration))
+        plan = _plan(request, declaration, inventory_diff, places, steps)
+        verdicts = inventory_diff.verdicts() + await ownership.refuse_casualties(
+            plan.changes, inventory_diff
+        )
+        plan = replace(plan, verdicts=tuple(verdicts))
+        plan = replace(plan, digest=self._digest(plan))
+        for guard in self.guards:
+            verdicts += await guard(stack, plan)
+        schedule = Schedule(request, plan, declaration, inventory_diff, rollout, steps)
+        for judge in self.judges:
+            verdicts += await judge(schedule)
+        plan = replace(plan, verdicts=tuple(verdicts))
+        return replace(schedule, plan=_without_objected(plan) if request.is_repair else plan)
+
+    def late_values(self, request: PlanRequest, inventory_diff: InventoryDiff) -> LateValues:
+        variables = request.rendered.variables
+        return LateValues(
+            self.targets,
+            self.expressions,
+            request.scope,
+            variables,
+            inventory_diff,
+            request.outputs,
+        )
+
+    def step_planner(
+        self, request: PlanRequest, inventory_diff: InventoryDiff, rollout: Rollout | None
+    ) -> StepPlanner:
+        rendered, state = request.rendered, request.state
+        is_upstream = rendered.inputs == state.inputs and rendered.content != state.in_force
+        planner = StepPlanner(
+            targets=self.targets,
+            late=self.late_values(request, inventory_diff),
+            digest_of=self.renders.digest_of,
+            scope=request.scope,
+            inventory_diff=inventory_diff,
+            access=request.access,
+            fresh_since=request.fresh_since,
+            rollout=rollout,
+            has_arrivals=inventory_diff.has_arrivals,
+            news=Cause.UPSTREAM if is_upstream else Cause.COMMIT,
+            withhold=request.withhold,
+            runs_hooks=not request.is_rollback,
+        )
+        planner.assume(request.upstream)
+        return planner
+
+    async def _leaving(
+        self, desired_state: DesiredState, stack: Stack, access: Access, refs: set[Ref]
+    ) -> frozenset[Ref]:
+        """Those of a cluster's objects that their owner no longer declares, and will delete.
+
+        A pass counts only its own stack's: another's deletion may be held, or never approved.
+        """
+        target = next(t for t in stack.settings.target if isinstance(self.targets[t], Inspectable))
+        place = await self.targets[target].locate()
+        bodies = (
+            {
+                "apiVersion": ref.api_version,
+                "kind": ref.kind,
+                "metadata": {"name": ref.name, "namespace": ref.namespace},
+            }
+            for ref in refs
+        )
+        resources = [Resource(body, Origin(stack.settings.path)) for body in bodies]
+        identities = await self.targets[target].identify(resources, Scope(""), access)
+        keys = {identity.key: ref for identity, ref in zip(identities, refs, strict=True)}
+        leaving = set()
+        for (_, key), row in (await self.store.owners({(place, key) for key in keys})).items():
+            owner = desired_state.stacks.get(row.stack)
+            if not owner or row.protected or (access is Access.APPLY and row.stack != stack.name):
+                continue
+            claims = await self.claims_cache.claims(desired_state, target, access)
+            may_be_moving = any(name != stack.name for name in claims.broken)
+            is_declared = key in claims.declaring
+            if owner.stack.settings.prune and not (is_declared or may_be_moving):
+                leaving.add(keys[key])
+        return frozenset(leaving)
+
+    async def _still_ours(
+        self,
+        declaration: Declaration,
+        inventory_diff: InventoryDiff,
+        places: Mapping[str, str],
+        rollout: Rollout | None,
+    ) -> Declaration:
+        """Without what has moved to another stack since this revision came into force."""
+        location_keys = {
+            (places[target], key): declared
+            for (target, key), declared in declaration.by_key.items()
+            if declared.target_key not in inventory_diff.owned and not declared.implied
+        }
+        lost = (
+            await self.store.owners(location_keys) if rollout and location_keys else location_keys
+        )
+        gone = {location_keys[location_key] for location_key in lost}
+        stages = tuple(
+            replace(
+                stage, members=tuple(declared for declared in stage.members if declared not in gone)
+            )
+            for stage in declaration.stages
+        )
+        by_key = {
+            target_key: declared
+            for target_key, declared in declaration.by_key.items()
+            if declared not in gone
+        }
+        return replace(declaration, by_key=by_key, stages=stages)
+
+    def _digest(self, plan: Plan) -> str | None:
+        """Plain repairs go ahead during a hold, so they would only make its digest restless."""
+        everything = (*plan.changes, *plan.withheld)
+        if not everything and not plan.verdicts:
+            return None
+        material = sorted(
+            (
+                [
+                    *target_key_of(change),
+                    change.action,
+                    change.instance,
+                    (wait := plan.waiting.get(target_key_of(change))) and wait.is_move,
+                    sorted(casualty.key for casualty in change.takes),
+                    sorted(
+                        [f.path, self.renders.digest_of([f.before, f.after])] for f in change.fields
+                    ),
+                ]
+                for change in [c for c in plan.changes if not is_plain_repair(c)] or everything
+            ),
+            key=str,
+        )
+        digest = self.renders.digest_of([plan.stack, plan.content, plan.places, material])
+        return digest[:_DIGEST_LENGTH]
+
+
+def _without_objected(plan: Plan) -> Plan:
+    """Enforcing goes on whatever the verdicts, so what they object to must be left out."""
+    objections = (v for v in plan.verdicts if isinstance(v, Objection) and v.ruling != Ruling.WARN)
+    target_keys = {target_key for objection in objections for target_key in objection.target_keys}
+    return replace(
+        plan,
+        changes=tuple(
+            change for change in plan.changes if target_key_of(change) not in target_keys
+        ),
+        withheld=(*plan.withheld, *(c for c in plan.changes if target_key_of(c) in target_keys)),
+    )
+
+
+def _rollout(request: PlanRequest, inventory_diff: InventoryDiff) -> Rollout | None:
+    content, state = request.rendered.content, request.state
+    if content in state.rollouts and not inventory_diff.orphans:
+        return state.rollouts[content]
+    is_new = content != state.in_force or (inventory_diff.orphans and not request.is_repair)
+    is_first = bool(inventory_diff.orphans) or all(row.hook for row in request.rows)
+    return Rollout(is_first=is_first) if is_new else None
+
+
+def _failure_hooks(request: PlanRequest, declaration: Declaration) -> list[Change]:
+    """They are no step of the plan, but where commits need approval, so do they."""
+    is_new = request.rendered.content != request.state.in_force
+    if request.stack.settings.approval == "none" or not is_new or request.is_rollback:
+        return []
+    return [
+        Change(
+            declared.key,
+            declared.ref,
+            Action.RUN,
+            note="only if this revision fails",
+            target=declared.target,
+        )
+        for stage in declaration.stages
+        if stage.phase is Phase.FAILED
+        for declared in stage.members
+    ]
+
+
+def _plan(
+    request: PlanRequest,
+    declaration: Declaration,
+    inventory_diff: InventoryDiff,
+    places: Mapping[str, str],
+    steps: Sequence[PlannedStep],
+) -> Plan:
+    everything = [change for step in steps for change in step.changes]
+    everything += _failure_hooks(request, declaration)
+    changes = tuple(change for change in everything if not request.withhold(change))
+    changing = set(map(target_key_of, changes))
+    waits = {target_key_of(c): inventory_diff.waiting.get((c.target, c.subject)) for c in changes}
+    parts = sum(step.step.size - 1 for step in steps if step.step.size)
+    owned = sum(row.record.confirmed and not row.generated for row in inventory_diff.owned.values())
+    return Plan(
+        stack=request.stack.name,
+        revision=request.revision,
+        content=request.rendered.content,
+        places=places,
+        changes=changes,
+        withheld=tuple(change for change in everything if target_key_of(change) not in changing),
+        waiting={target_key: wait for target_key, wait in waits.items() if wait},
+        deferred={
+            target_key: (inventory_diff.owned[target_key].record.ref, deferral)
+            for step in steps
+            for key, deferral in step.step.deferred.items()
+            if (target_key := (step.stage.target, key)) not in inventory_diff.waiting
+        },
+        # What has moved away still counts, so a verdict does not depend on which stack ran first.
+        size=max(owned, request.state.size) + parts,
+        declared=len(declaration.lasting),
+        is_rollback=request.is_rollback,
+        notes=tuple(
+            dict.fromkeys([*inventory_diff.notes, *(n for s in steps for n in s.step.notes)])
+        ),
+    )

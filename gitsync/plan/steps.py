@@ -1,0 +1,234 @@
+"""Has each stage planned by its provider, in order."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from gitsync.model.change import UNKNOWN, Action, Cause, Change, Key
+from gitsync.model.errors import GitsyncError
+from gitsync.model.fields import FieldChange
+from gitsync.model.plan import TargetKey, target_key_of
+from gitsync.model.provider import Access, Desired, Item, Record, Scope, Step
+from gitsync.model.state import Rollout
+from gitsync.plan.annotations import Phase
+from gitsync.plan.conditions import conditions_of, worst
+from gitsync.plan.declared import Declaration, Declared, Stage
+from gitsync.plan.late_values import LateValues
+from gitsync.plan.ownership import InventoryDiff
+from gitsync.plan.targets import Targets
+
+
+@dataclass
+class PlannedStep:
+    stage: Stage
+    step: Step = field(default_factory=Step)  # As the provider made it.
+    items: dict[Key, Item] = field(default_factory=dict)
+    remove: Sequence[Key] = ()
+    changes: list[Change] = field(default_factory=list)  # As people are shown them.
+    unknown: bool = False  # It waits for live values, and must be planned again.
+
+
+@dataclass
+class StepPlanner:
+    """Plans one stack once."""
+
+    targets: Targets
+    late: LateValues
+    digest_of: Callable[[object], str]
+    scope: Scope
+    inventory_diff: InventoryDiff
+    access: Access
+    fresh_since: float | None
+    rollout: Rollout | None  # None once all of this content has been applied.
+    has_arrivals: bool
+    news: Cause  # Why the content differs from that in force.
+    withhold: Callable[[Change], bool]
+    runs_hooks: bool
+    is_cleanup: bool = False
+    _earlier: dict[str, list[Item]] = field(default_factory=lambda: defaultdict(list))
+    _coming: dict[TargetKey, Cause] = field(default_factory=dict)
+
+    def assume(self, upstream: Sequence[Declared]) -> None:
+        """Plans as if other stacks had applied these."""
+        for declared in upstream:
+            self._earlier[declared.target].append(
+                Item(declared.key, declared.ref, declared.resource, declared.digest)
+            )
+
+    async def plan(self, stages: Sequence[Stage]) -> list[PlannedStep]:
+        removing: dict[str, list[Key]] = defaultdict(list)
+        for target, key in self.inventory_diff.remove:
+            removing[target].append(key)
+        writes = [stage for stage in stages if stage.phase <= Phase.MAIN]
+        # Deletions share the last step where they can, so a target validates them with its writes.
+        last = writes[-1] if writes and writes[-1].phase is Phase.MAIN else None
+        steps = [
+            await self._step(stage, removing.pop(stage.target, []) if stage is last else [])
+            for stage in writes
+        ]
+        for target, keys in removing.items():
+            steps.append(
+                await self._step(Stage(Phase.MAIN, last.wave if last else 0, target), keys)
+            )
+        return steps + [await self._step(stage, []) for stage in stages[len(writes) :]]
+
+    def stages(self, declaration: Declaration, *, failed: bool = False) -> list[Stage]:
+        """The stages, without the hooks that have no part in this rollout."""
+        return [
+            replace(stage, members=members)
+            for stage in declaration.stages
+            if (stage.phase is Phase.FAILED) == failed
+            and (
+                members := tuple(
+                    declared for declared in stage.members if self._takes_part(stage, declared)
+                )
+            )
+        ]
+
+    def _takes_part(self, stage: Stage, declared: Declared) -> bool:
+        if not declared.is_hook:
+            return True
+        if self.rollout is None or not self.runs_hooks:
+            return False
+        moments = declared.directives.moments
+        fitting = [moment for moment in moments if moment.first in (None, self.rollout.is_first)]
+        pulled_forward = all(moment.phase is not stage.phase for moment in moments)
+        return any(moment.phase is stage.phase or pulled_forward for moment in fitting)
+
+    async def _step(self, stage: Stage, remove: Sequence[Key]) -> PlannedStep:
+        planned = PlannedStep(stage, remove=remove)
+        for declared in stage.members:
+            if await self._is_due(stage, declared):
+                found = await self._item(stage, declared)
+                if isinstance(found, Item):
+                    planned.items[declared.key] = found
+                else:
+                    planned.changes.append(found)
+                    planned.unknown = True
+        if planned.items or remove:
+            await self._ask_provider(planned)
+        if instances := {
+            o.key: o.resource.origin.instance for o in stage.members if o.resource.origin.instance
+        }:
+            planned.changes = [
+                replace(c, part_of=instances.get(c.key, "")) for c in planned.changes
+            ]
+        self._earlier[stage.target] += planned.items.values()
+        # Drift that is only reported can be read as it is, unless nothing is there to read.
+        coming = (c for c in planned.changes if c.action is Action.CREATE or not self.withhold(c))
+        self._coming |= {(change.target, change.subject): change.cause for change in coming}
+        return planned
+
+    async def _is_due(self, stage: Stage, declared: Declared) -> bool:
+        if declared.implied:
+            if self.rollout and not self.fresh_since and not self.has_arrivals:
+                return False  # A commit that only updates need not spend a request on it.
+            return await self.late.read(declared) is None
+        return not (
+            declared.is_hook and self.rollout and stage.hook_id(declared) in self.rollout.launched
+        )
+
+    async def _ask_provider(self, planned: PlannedStep) -> None:
+        target = planned.stage.target
+        records = {
+            key: record
+            for key in (*planned.items, *planned.remove)
+            if (record := self.inventory_diff.record((target, key)))
+        }
+        items, earlier = list(planned.items.values()), tuple(self._earlier[target])
+        desired = Desired(
+            self.scope, items, planned.remove, earlier, self.fresh_since, self.is_cleanup
+        )
+        planned.step = await self.targets[target].plan(desired, records, self.access)
+        shown = [replace(change, target=target) for change in planned.step.changes]
+        deferred = planned.step.deferred
+        shown = [replace(c, note=deferred[c.key].reason) if c.key in deferred else c for c in shown]
+        unchanged = planned.items.keys() - {change.key for change in shown}
+        shown += [
+            Change(key, item.ref, Action.UPDATE, target=target)
+            for key, item in planned.items.items()
+            if key in unchanged and (target, key) in self.inventory_diff.incoming
+        ]
+        planned.changes += map(self._explained, shown)
+
+    def _explained(self, change: Change) -> Change:
+        if wait := self.inventory_diff.waiting.get((change.target, change.subject)):
+            return replace(change, note=f"waits: {wait.reason}")
+        if former := self.inventory_diff.incoming.get(target_key_of(change)):
+            action = (
+                Action.MOVE if change.action in (Action.UPDATE, Action.ADOPT) else change.action
+            )
+            return replace(change, action=action, note=f"from the stack {former.stack}")
+        return change
+
+    async def _item(self, stage: Stage, declared: Declared) -> Item | Change:
+        """A Change stands in for an item whose values are not known yet."""
+        token = (
+            f"{self.rollout.token}{stage.phase.value}"
+            if declared.is_hook and self.rollout
+            else None
+        )
+        resource, digest = declared.resource, declared.digest
+        if resource.late_paths:
+            causes = {
+                self._coming[o.target_key]
+                for o in declared.reads.values()
+                if o.target_key in self._coming
+            }
+            if self.late.awaits_outputs(declared):
+                causes.add(Cause.UPSTREAM)
+            if causes:
+                return self._unknown(declared, only_repairs=causes == {Cause.DRIFT})
+            try:
+                resource = await self.late.resolved(declared)
+            except GitsyncError:
+                if self.rollout and not await self._all_healthy(declared.follows):
+                    return self._unknown(declared, only_repairs=False)  # The field may yet appear.
+                raise
+            digest = f"{declared.digest}:{self.digest_of(resource.body)}"
+            [identity] = await self.targets[declared.target].identify(
+                [resource], self.scope, self.access
+            )
+            if identity.key != declared.key:
+                raise declared.error("a resource's identity cannot come from a live value")
+        return Item(
+            declared.key, declared.ref, resource, digest, self._cause(declared, digest), token
+        )
+
+    def _cause(self, declared: Declared, digest: str) -> Cause:
+        if declared.implied:
+            return Cause.COMMIT if self.rollout else Cause.DRIFT
+        row = self.inventory_diff.owned.get(declared.target_key)
+        if row is None or declared.is_hook:
+            return self.news
+        applied = row.record.digest
+        if applied == digest:
+            return Cause.DRIFT
+        if applied.startswith(f"{declared.digest}:"):
+            return Cause.UPSTREAM
+        return self.news if self.rollout or declared.resource.late_paths else Cause.DRIFT
+
+    def _unknown(self, declared: Declared, *, only_repairs: bool) -> Change:
+        cause = self._cause(declared, UNKNOWN)
+        if cause is Cause.UPSTREAM and only_repairs:
+            cause = Cause.DRIFT
+        action = Action.UPDATE if self.inventory_diff.record(declared.target_key) else Action.CREATE
+        fields = tuple(FieldChange(path, None, UNKNOWN) for path in declared.resource.late_paths)
+        action = Action.RUN if declared.is_hook else action
+        return Change(
+            declared.key,
+            declared.ref,
+            action,
+            cause,
+            fields,
+            verified=False,
+            target=declared.target,
+        )
+
+    async def _all_healthy(self, some: Sequence[Declared]) -> bool:
+        records: Mapping[TargetKey, Record] = {
+            declared.target_key: record
+            for declared in some
+            if (record := self.inventory_diff.record(declared.target_key))
+        }
+        return worst((await conditions_of(self.targets, self.scope, records)).values()).is_ready

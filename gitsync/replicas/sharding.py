@@ -1,0 +1,151 @@
+"""Which replica has which stack. Each works it out alone, and the leases keep them honest."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Collection, Sequence
+
+from gitsync.controller.engine import Engine
+from gitsync.controller.leases import Leases
+from gitsync.discovery.desired import DesiredState
+from gitsync.model.plan import Ruling, Verdict
+from gitsync.model.provider import Access
+from gitsync.model.status import StackStatus
+from gitsync.model.triggers import ReconcileRequest, Trigger
+from gitsync.plan.planner import Schedule
+from gitsync.replicas.forwarding import ForwardedCommands
+from gitsync.replicas.heartbeat import Heartbeat
+from gitsync.store.replicas import Member, Replicas
+from gitsync.store.stacks import Lease
+
+_FETCH_SECONDS = 3.0
+
+
+def assignee(stack: str, members: Collection[int]) -> int:
+    """Rendezvous hashing: a replica that comes or goes moves only its own share."""
+    return max(members, key=lambda one: hashlib.sha256(f"{one} {stack}".encode()).digest())
+
+
+class Sharding(Leases):
+    def __init__(
+        self,
+        engine: Engine,
+        table: Replicas,
+        member: int,
+        heartbeat: Heartbeat,
+        errands: ForwardedCommands,
+    ) -> None:
+        super().__init__(engine.store)
+        self.holders: dict[str, int | None] = {}
+        self._engine = engine
+        self._table = table
+        self._me = member
+        self._heartbeat = heartbeat
+        self._errands = errands
+        self._live: set[int] = {member}
+        self._agents: set[int] = {member}
+        self._share: tuple[DesiredState | None, set[int], set[str]] = (None, set(), set())
+        self._claimed_at: dict[str, float] = {}
+        self._claiming = asyncio.Lock()
+
+    @property
+    def have_lapsed(self) -> bool:
+        return self._heartbeat.has_lapsed
+
+    async def of(self, name: str) -> Lease | None:
+        if self.have_lapsed or name not in self._mine():
+            return None
+        if name not in self.held:
+            await self._claim([name])
+        return self.held.get(name)
+
+    async def is_behind(self, name: str) -> bool:
+        sources = self._engine.sources
+        desired = sources.desired_state.stacks.get(name)
+        if name not in self._claimed_at or desired is None:
+            return False
+        repository, claimed = desired.stack.repository, self._claimed_at[name]
+        state = (await self._store.load(name)).state
+        if state.revision not in (None, desired.revision):
+            if sources.fetched_at.get(repository, 0.0) < claimed:
+                fetching = self._engine.spawn(sources.refresh(repository))
+                await asyncio.wait([fetching], timeout=_FETCH_SECONDS)
+            if sources.fetched_at.get(repository, 0.0) < claimed:
+                return True
+        self._claimed_at.pop(name, None)
+        return False
+
+    def is_elsewhere(self, name: str) -> bool:
+        return name not in self.held or name not in self._mine()
+
+    async def ask_holders(
+        self, names: Sequence[str], reconcile_request: ReconcileRequest, wait: bool
+    ) -> list[StackStatus]:
+        return await self._errands.ask(names, reconcile_request, wait) if names else []
+
+    def note_members(self, members: Sequence[Member]) -> None:
+        """A command takes stacks only while there is no agent."""
+        self._live = {member.id for member in members}
+        self._agents = {member.id for member in members if member.serves} or {self._me}
+
+    def is_kept(self, name: str) -> bool:
+        return self.holders.get(name) in self._live
+
+    async def settle(self) -> None:
+        """Gives up what is no longer ours, between its passes, and takes what has come free."""
+        engine, mine = self._engine, self._mine()
+        queue = engine.worker.queue
+        going = [lease for n, lease in self.held.items() if n not in mine and n not in queue.began]
+        for lease in going:
+            self.drop(lease.stack)
+        if going:
+            await self._release(going)
+        desired = mine if engine.is_following else mine & self._errands.awaited
+        others = self._live - {self._me}
+        free = [n for n in desired - self.held.keys() if self.holders.get(n) not in others]
+        for name in await self._claim(free) if free else ():
+            if engine.is_following:
+                queue.add(
+                    name, ReconcileRequest.of(Trigger.START, fresh_since=self._claimed_at.get(name))
+                )
+
+    def drop(self, name: str) -> None:
+        self.held.pop(name, None)
+        self._claimed_at.pop(name, None)
+        self._engine.worker.let_go(name)
+
+    async def judge(self, schedule: Schedule) -> list[Verdict]:
+        """Replicas fetch at their own moments, and one that is behind must not undo a move."""
+        request, verdicts = schedule.request, []
+        owners = {row.stack for row in schedule.inventory_diff.incoming.values()}
+        for owner in (
+            owners & request.desired_state.stacks.keys() if request.access is Access.APPLY else ()
+        ):
+            seen = (await self._store.load(owner)).state.revision
+            if owner not in self.held and seen != request.desired_state.stacks[owner].revision:
+                request.wake_on.add(owner)
+                reason = f"the replica that has {owner} must be at the same commit for a move"
+                verdicts.append(Verdict(Ruling.WAIT, "replicas", reason, time.time() + 5))
+        return verdicts if self._agents != {self._me} else []
+
+    def _mine(self) -> set[str]:
+        desired_state, agents = self._engine.sources.desired_state, self._agents
+        if self._share[:2] != (desired_state, agents):
+            share = {name for name in desired_state.stacks if assignee(name, agents) == self._me}
+            self._share = desired_state, agents, share
+        return self._share[2]
+
+    async def _release(self, leases: list[Lease]) -> None:
+        try:
+            await self._table.release(leases)
+        except Exception:
+            self.held |= {lease.stack: lease for lease in leases}  # To be released next time.
+            raise
+
+    async def _claim(self, names: Sequence[str]) -> list[str]:
+        async with self._claiming:
+            leases = await self._table.claim(self._me, [n for n in names if n not in self.held])
+        now = time.monotonic()
+        for lease in leases:
+            self.held[lease.stack], self._claimed_at[lease.stack] = lease, now
+        return [lease.stack for lease in leases]

@@ -1,0 +1,62 @@
+"""One repository on its forge: what every part of the review works with."""
+
+from dataclasses import dataclass
+from urllib.parse import quote, urlencode
+
+import structlog
+
+from gitsync.commands.commands import Caller, Commands
+from gitsync.controller.engine import Engine
+from gitsync.discovery.desired import DesiredStack
+from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.forge import Forge
+from gitsync.source.branches import Branches
+from gitsync.source.mirror import Mirror
+from gitsync.store.database import Database
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class ForgeContext:
+    repository: str
+    forge: Forge
+    mirror: Mirror
+    branches: Branches
+    engine: Engine
+    database: Database
+
+    @property
+    def name(self) -> str:
+        """The agent's, which starts its contexts, commands and branches."""
+        return self.engine.config.name
+
+    @property
+    def stacks(self) -> dict[str, DesiredStack]:
+        desired = self.engine.sources.desired_state.stacks
+        return {n: one for n, one in desired.items() if one.stack.repository == self.repository}
+
+    def stack_link(self, name: str | None) -> str | None:
+        """To a stack's page, or without a name to the overview of this repository's stacks."""
+        query = urlencode({"repository": self.repository})
+        return self._page(f"/stacks/{quote(name)}" if name else f"/?{query}")
+
+    def pull_link(self, number: int) -> str | None:
+        return self._page(f"/pulls/{self.repository}/{number}")
+
+    def _page(self, path: str) -> str | None:
+        """None unless gitsync.yaml says where the web page is."""
+        url = self.engine.config.url
+        return url.rstrip("/") + path if url else None
+
+    async def approve(self, stack: str, digest: str, actor: str) -> None:
+        """An approval that no longer fits the plan is dropped."""
+        try:
+            await Commands(self.engine, Caller(actor, stack.__eq__)).approve(stack, digest)
+        except TemporaryError:
+            raise
+        except GitsyncError as error:
+            log.warning("the approval no longer fits", stack=stack, actor=actor, error=str(error))
+
+    def digest(self, data: object) -> str:
+        return self.engine.planner.renders.digest_of(data)

@@ -1,0 +1,177 @@
+"""Judges plans by their stacks' policies."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from gitsync.controller.engine import Engine
+from gitsync.discovery.desired import DesiredState, Tip
+from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.plan import Ruling, TargetKey, Verdict
+from gitsync.model.provider import Access
+from gitsync.model.snapshot import WORKING_TREE
+from gitsync.plan.planner import PlanRequest, Schedule
+from gitsync.rules.policies.cases import Case, cases_of, stack_of
+from gitsync.rules.policies.findings import (
+    Exemption,
+    PolicyFinding,
+    objection_to_file,
+    objections,
+    ruling_of,
+)
+from gitsync.rules.policies.library import NoSuchFolder, PolicySet, PolicySets
+from gitsync.rules.policies.policy import Breach, breaches
+
+_Known = dict[object, tuple[Breach, ...]]  # By all that they were found from.
+
+
+class PolicyGate:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._libraries = PolicySets()
+        # Of each stack's last plan of each sort, with the policies and the `stack` that it had.
+        self._known: dict[tuple[str, Access], tuple[object, _Known]] = {}
+
+    async def library(self, desired_state: DesiredState, name: str) -> PolicySet:
+        """A stack's policies as the view has them."""
+        return await self._library(desired_state, name, _tip_of_policies(desired_state, name))
+
+    async def __call__(self, schedule: Schedule) -> list[Verdict]:
+        request = schedule.request
+        own = await self.library(request.desired_state, request.stack.name)
+        ruling = await self._of_base(request) or own
+        cases = list(cases_of(schedule))
+        findings = await asyncio.to_thread(lambda: list(self._findings(ruling, cases, request)))
+        if ruling is not own:
+            findings = await self._unless_inherited(findings, own, schedule)
+            findings += await asyncio.to_thread(_forecast, own, ruling, cases, request)
+        verdicts = [objection_to_file(fault, cases, is_mended=False) for fault in own.faults]
+        if not own.faults:
+            verdicts += [objection_to_file(error, cases, is_mended=True) for error in ruling.faults]
+        if request.is_rollback:
+            findings = [_in_rollback(finding, request) for finding in findings]
+            lenient = Ruling.WARN if request.was_healthy else Ruling.HOLD
+            verdicts = [replace(objection, ruling=lenient) for objection in verdicts]
+        return [*verdicts, *objections(findings)]
+
+    async def _library(self, desired_state: DesiredState, name: str, tip: Tip) -> PolicySet:
+        desired = desired_state.stacks[name]
+        library = await self._libraries.at(tip, desired.stack.settings.policies)
+        if desired.missing and library.faults:  # A folder of its own policies may leave with it.
+            faults = [error for error in library.faults if not isinstance(error, NoSuchFolder)]
+            return replace(library, faults=faults)
+        return library
+
+    async def _of_base(self, request: PlanRequest) -> PolicySet | None:
+        """What judges content that is not on the stack's branch, other than a working folder."""
+        own = _tip_of_policies(request.desired_state, request.stack.name)
+        is_folder = not isinstance(own, GitsyncError) and own.revision == WORKING_TREE
+        if request.access is Access.APPLY or is_folder:
+            return None
+        base = self._engine.sources.tips.get(request.stack.definition)
+        if base is None or isinstance(base, TemporaryError):
+            raise base or TemporaryError("the branch with its policies has not been fetched yet")
+        return await self._library(request.desired_state, request.stack.name, base)
+
+    def _findings(
+        self, library: PolicySet, cases: Sequence[Case], request: PlanRequest
+    ) -> Iterator[PolicyFinding]:
+        """Blocks. Evaluates only where an input differs from that of the stack's last plan."""
+        # Policies that read the plan are kept apart, so that the rest outlast a change's end.
+        stack, digest_of = stack_of(request.rendered), self._engine.planner.renders.digest_of
+        setting, sort = (library.mark, stack), (request.stack.name, request.access)
+        former_setting, former = self._known.get(sort, (None, {}))
+        former, known = former if former_setting == setting else {}, _Known()
+
+        for case in cases:
+            if not (policies := library.for_kind(case.ref)):
+                continue
+            is_planned = case.change is not None and any(policy.reads_plan for policy in policies)
+            of_git: object = case.resource and (case.ref, case.digest, case.resource.late_paths)
+            of_plan: object = None
+            if is_planned or not of_git:
+                of_plan = case.ref, digest_of([case.digest, case.documents])
+                of_git = of_git or (of_plan,)
+            keys = {False: of_git, True: of_plan} if is_planned else {False: of_git}
+            if due := {reads for reads, key in keys.items() if key not in former}:
+                some = [policy for policy in policies if policy.reads_plan in due]
+                found = breaches(some, case.subject(), stack) if some else ()
+                for reads in due:
+                    known[keys[reads]] = tuple(b for b in found if b.policy.reads_plan is reads)
+            for key in keys.values():
+                known[key] = former.get(key) or known.get(key, ())
+                yield from (_finding(breach, case) for breach in known[key])
+        self._known[sort] = setting, known
+
+    async def _unless_inherited(
+        self, findings: list[PolicyFinding], own: PolicySet, schedule: Schedule
+    ) -> list[PolicyFinding]:
+        """A change to a policy must not be refused for what that policy refuses on the base."""
+
+        def is_altered(finding: PolicyFinding) -> bool:
+            return finding.excuse is Exemption.NONE and finding.breach.policy not in own.policies
+
+        if not any(map(is_altered, findings)) or (base := await self._on_base(schedule)) is None:
+            return findings
+        declared = {
+            target_key: declared.digest
+            for target_key, declared in schedule.declaration.by_key.items()
+        }
+        return [
+            replace(finding, excuse=Exemption.ALTERED)
+            if is_altered(finding)
+            and base.get(finding.case.target_key) == declared.get(finding.case.target_key)
+            else finding
+            for finding in findings
+        ]
+
+    async def _on_base(self, schedule: Schedule) -> Mapping[TargetKey, str] | None:
+        """The digest of each resource that the stack declares on its branch."""
+        request, planner = schedule.request, self._engine.planner
+        desired = self._engine.sources.desired_state.stacks.get(request.stack.name)
+        if desired is None:
+            return None
+        try:
+            rendered = await planner.renders.get(desired, request.access)
+            found = await planner.declarations.get(
+                desired.stack, rendered, request.access, request.upstream
+            )
+        except GitsyncError:
+            return None
+        return {target_key: declared.digest for target_key, declared in found.by_key.items()}
+
+
+def _finding(breach: Breach, case: Case) -> PolicyFinding:
+    is_old = case.is_standing and not breach.policy.reads_plan
+    is_excused = is_old and ruling_of(breach) is not Ruling.WARN
+    return PolicyFinding(breach, case, Exemption.STANDING if is_excused else Exemption.NONE)
+
+
+def _tip_of_policies(desired_state: DesiredState, name: str) -> Tip:
+    """Those of a stack that a `Stack` document declares are in its parent's repository."""
+    holder = desired_state.stacks[desired_state.stacks[name].stack.parent or name]
+    return holder.snapshot or holder.error or GitsyncError("its repository is not read")
+
+
+def _forecast(
+    own: PolicySet, base: PolicySet, cases: Sequence[Case], request: PlanRequest
+) -> list[PolicyFinding]:
+    """What the change's own policies will say. A stranger's are never evaluated."""
+    if request.desired_state.unmerged and request.access is Access.OFFLINE:
+        return []
+    proposed = PolicySet([p for p in own.policies if not p.reads_plan and p not in base.policies])
+    stack = stack_of(request.rendered, with_vars=False)
+    return [
+        PolicyFinding(breach, case, Exemption.PROPOSED)
+        for case in cases
+        if proposed.for_kind(case.ref) and (subject := case.public_subject())
+        for breach in breaches(proposed.for_kind(case.ref), subject, stack)
+    ]
+
+
+def _in_rollback(finding: PolicyFinding, request: PlanRequest) -> PolicyFinding:
+    """A rule must not keep production broken, and a rollback must not be a way round it."""
+    if ruling_of(finding.breach, finding.excuse) is Ruling.WARN:
+        return finding
+    is_safe = request.was_healthy and not (finding.case.change and finding.case.change.destroys)
+    return replace(finding, excuse=Exemption.ROLLBACK if is_safe else Exemption.ROLLBACK_ASKS)

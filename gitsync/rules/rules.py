@@ -1,0 +1,76 @@
+"""Puts policies, checks and health rules to work in an engine. Each loads when first needed."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gitsync.commands.commands import Caller
+from gitsync.controller.engine import Engine
+from gitsync.discovery.desired import DesiredState
+from gitsync.model.checks import StackAudit, TakesHealthRules
+from gitsync.model.plan import Verdict
+from gitsync.model.provider import Condition
+from gitsync.plan.planner import PlanRequest, Schedule
+from gitsync.rules.health_rules import HealthRules
+
+if TYPE_CHECKING:
+    from gitsync.rules.checks.runner import CheckRunner
+    from gitsync.rules.policies.gate import PolicyGate
+
+
+class Rules:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._checked: set[str] = set()  # The stacks whose revision in force has checks.
+        planner = engine.planner
+        planner.judges.append(self._judge_plan)
+        planner.rule_marks.append(self._mark)
+        planner.health_checks.append(self._examine)
+        if engine.config.health_rules:
+            planner.targets.health_rules = rules = HealthRules(engine.config.health_rules)
+            for provider in planner.targets.providers.values():
+                if isinstance(provider, TakesHealthRules):
+                    provider.use_health_rules(rules)
+
+    async def audit(self, patterns: Sequence[str], caller: Caller) -> list[StackAudit]:
+        from gitsync.rules.policies.audit import Audit
+
+        return await Audit(self._engine, self._judge).of_stacks(patterns, caller)
+
+    async def close(self) -> None:
+        """Ends the checks that a last pass may have begun while the engine closed."""
+        for name in self._checked:
+            self._check_runner.stop(name)
+
+    async def _judge_plan(self, schedule: Schedule) -> list[Verdict]:
+        if schedule.request.rendered.checks:
+            self._check_runner.refuse_unusable(schedule)
+        return await self._judge(schedule) if schedule.request.stack.settings.policies else []
+
+    async def _mark(self, desired_state: DesiredState, name: str) -> object:
+        if not desired_state.stacks[name].stack.settings.policies:
+            return None
+        return (await self._judge.library(desired_state, name)).mark
+
+    async def _examine(self, request: PlanRequest, condition: Condition) -> Condition:
+        name = request.stack.name
+        if request.rendered.checks:
+            self._checked.add(name)
+            return await self._check_runner.examine(request, condition)
+        if name in self._checked:
+            self._checked.remove(name)
+            self._check_runner.stop(name)
+        request.state.checks = []
+        return condition
+
+    @cached_property
+    def _judge(self) -> "PolicyGate":
+        from gitsync.rules.policies.gate import PolicyGate
+
+        return PolicyGate(self._engine)
+
+    @cached_property
+    def _check_runner(self) -> "CheckRunner":
+        from gitsync.rules.checks.runner import CheckRunner
+
+        return CheckRunner(self._engine)
