@@ -38,7 +38,7 @@ class UndoneAdoptions:
             rule = "adoption"
             reason = (
                 "which was there before the commit that this reverts. To let go of it instead, "
-                'annotate the live object with gitsync/prune: "false"'
+                'first commit it with the annotation gitsync/prune: "false"'
             )
         named = some_of(change.ref for change in lost)
         return [Verdict(Ruling.HOLD, rule, f"it deletes {named}, {reason}")] if lost else []

@@ -19,9 +19,7 @@ from gitsync.model.state import Approval, Grant
 @dataclass(frozen=True)
 class ApprovalDecision:
     holds: list[str]  # While there are any, nothing of the plan is applied.
-    skip: frozenset[
-        TargetKey
-    ]  # Changes to leave out: waiting and deferred deletions, and withheld drift.
+    skip: frozenset[TargetKey]  # Waiting and deferred deletions, and withheld drift.
     grant: Grant | None  # To remember, so that the remainder of the plan needs no new approval.
 
 
@@ -33,10 +31,13 @@ def approval_decision(
     withheld = deferred | frozenset(map(target_key_of, plan.withheld))
     at_once = _acts(plan, (c for c in plan.changes if target_key_of(c) not in waiting))
     everything = _acts(plan, plan.changes)
+    carried = _still_deferred(plan, grant)
     if approval and approval.digest == plan.digest:
         # Whoever approves other changes has not asked to cut a wait short: that is approved apart.
         has_others = at_once != _acts(plan, ())
-        grant = Grant(content=plan.content, covers=at_once if has_others else everything)
+        grant = Grant(
+            content=plan.content, covers=carried | (at_once if has_others else everything)
+        )
         if not plan.changes:  # Then the digest is that of the drift, and asks for its repair.
             return ApprovalDecision([], deferred, grant)
     if grant and grant.content == plan.content and at_once <= grant.covers:
@@ -49,8 +50,20 @@ def approval_decision(
         if verdict.ruling is Ruling.HOLD and not (take_over and verdict.rule == TAKE_OVER)
     ]
     if take_over and not holds:
-        grant = Grant(content=plan.content, covers=at_once)
+        grant = Grant(content=plan.content, covers=carried | at_once)
+    elif carried and not holds:
+        grant = Grant(content=plan.content, covers=carried)
     return ApprovalDecision(holds, withheld | waiting, grant)
+
+
+def _still_deferred(plan: Plan, grant: Grant | None) -> set[str]:
+    """What an earlier approval covers of deletions that are not due yet. It outlasts a commit."""
+    if not (grant and plan.deferred):
+        return set()
+    subjects = tuple(
+        f"{verb} {' '.join(key)} " for key in plan.deferred for verb in ("destroy", "take")
+    )
+    return {act for act in grant.covers if f"{act} ".startswith(("at ", "lose ", *subjects))}
 
 
 def _acts(plan: Plan, changes: Iterable[Change]) -> set[str]:

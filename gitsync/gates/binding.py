@@ -23,11 +23,12 @@ class TargetBinding:
                 continue
             if any(owned_on == target for owned_on, _ in inventory_diff.owned):
                 continue
+            stacks = request.desired_state.stacks
             elsewhere = sorted(
                 name
                 for name in await self._store.owning_elsewhere(target, place)
-                if name in request.desired_state.stacks
-                and target in request.desired_state.stacks[name].stack.settings.target
+                # One that gitsync.yaml has dropped counts too: this may be it under a new name.
+                if name not in stacks or target in stacks[name].stack.settings.target
             )
             if not elsewhere:
                 self._agreed[target] = place

@@ -153,6 +153,8 @@ class Desired:
     # Live state must be read at or after this time.monotonic(). None: a watch's cache will do.
     fresh_since: float | None = None
     is_cleanup: bool = False  # `remove` names hooks that have run, and that git wants cleared away.
+    has_run_before: bool = False  # A rollback to what was healthy: one-off work is done already.
+    hooks: Sequence[Item] = ()  # Beside `remove`: those that later revisions will run too.
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,3 +64,12 @@ class Declaration:
             for declared in self.by_key.values()
             if not declared.is_hook and not declared.implied
         ]
+
+    @property
+    def upgrade_hooks(self) -> list[Declared]:
+        """The hooks that run for later revisions too, and not only for the first."""
+        return [
+            declared
+            for declared in self.by_key.values()
+            if any(not moment.first for moment in declared.directives.moments)
+        ]

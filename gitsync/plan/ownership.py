@@ -159,7 +159,8 @@ class Ownership:
             if reasons:
                 reason = (
                     f"to {change.action} {change.ref} would also delete {some_of(reasons)}. "
-                    "Remove those first, or declare it again"
+                    "Declare it again, remove those first, or take away their reference to it "
+                    "if it owns them"
                 )
                 verdicts.append(Verdict(Ruling.DENY, "casualties", reason))
         return verdicts

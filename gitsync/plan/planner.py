@@ -174,6 +174,7 @@ class Planner:
         steps = []
         if not offline:
             step_planner = self.step_planner(request, inventory_diff, rollout)
+            step_planner.hooks = declaration.upgrade_hooks if inventory_diff.remove else ()
             steps = await step_planner.plan(step_planner.stages(declaration))
         plan = _plan(request, declaration, inventory_diff, places, steps)
         verdicts = inventory_diff.verdicts() + await ownership.refuse_casualties(
@@ -218,6 +219,7 @@ class Planner:
             news=Cause.UPSTREAM if is_upstream else Cause.COMMIT,
             withhold=request.withhold,
             runs_hooks=not request.is_rollback,
+            has_run_before=request.is_rollback and request.was_healthy,
         )
         planner.assume(request.upstream)
         return planner

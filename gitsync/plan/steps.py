@@ -44,16 +44,16 @@ class StepPlanner:
     news: Cause  # Why the content differs from that in force.
     withhold: Callable[[Change], bool]
     runs_hooks: bool
+    has_run_before: bool
     is_cleanup: bool = False
+    hooks: Sequence[Declared] = ()  # Those that run on an upgrade.
     _earlier: dict[str, list[Item]] = field(default_factory=lambda: defaultdict(list))
     _coming: dict[TargetKey, Cause] = field(default_factory=dict)
 
     def assume(self, upstream: Sequence[Declared]) -> None:
         """Plans as if other stacks had applied these."""
         for declared in upstream:
-            self._earlier[declared.target].append(
-                Item(declared.key, declared.ref, declared.resource, declared.digest)
-            )
+            self._earlier[declared.target].append(_as_item(declared))
 
     async def plan(self, stages: Sequence[Stage]) -> list[PlannedStep]:
         removing: dict[str, list[Key]] = defaultdict(list)
@@ -137,7 +137,14 @@ class StepPlanner:
         }
         items, earlier = list(planned.items.values()), tuple(self._earlier[target])
         desired = Desired(
-            self.scope, items, planned.remove, earlier, self.fresh_since, self.is_cleanup
+            self.scope,
+            items,
+            planned.remove,
+            earlier,
+            self.fresh_since,
+            is_cleanup=self.is_cleanup,
+            has_run_before=self.has_run_before,
+            hooks=[_as_item(hook) for hook in self.hooks if hook.target == target],
         )
         planned.step = await self.targets[target].plan(desired, records, self.access)
         shown = [replace(change, target=target) for change in planned.step.changes]
@@ -232,3 +239,7 @@ class StepPlanner:
             if (record := self.inventory_diff.record(declared.target_key))
         }
         return worst((await conditions_of(self.targets, self.scope, records)).values()).is_ready
+
+
+def _as_item(declared: Declared) -> Item:
+    return Item(declared.key, declared.ref, declared.resource, declared.digest)

@@ -280,3 +280,43 @@ def test_a_plan_shows_what_deleting_values_does_to_their_readers(kube, repo, fat
     assert tag == ("latest" if fate == "deleted" else "v7")
     assert ("vars" in names(kube, "configmaps")) == (fate != "deleted")
     assert sync(kube, code=code)["done"] == 0
+
+
+def test_an_approved_deletion_is_not_held_again_after_the_next_approval(kube, repo):
+    need("kustomize")
+    kube.settings["stacks"]["apps"]["approval"] = "manual"
+    kube.configure()
+    for value, image in (("one", "app:1"), ("two", "slow:2"), ("three", "app:3")):
+        repo.commit(generators(value, image))
+        kube.run("approve", "apps/a", sync(kube, "--no-wait", code=3)["digest"])
+        sync(kube, *["--no-wait"] * (value == "two"))
+    assert len(names(kube, "configmaps")) == len(names(kube, "secrets")) == 1
+
+
+def test_a_secret_that_a_hook_will_need_again_is_held(kube, repo):
+    hook = job(annotations={"gitsync/hook": "after"})
+    hook["spec"]["template"]["spec"]["imagePullSecrets"] = [{"name": "login"}]
+    repo.commit(filler(1) | files(hook=hook, login=secret(user="shop")))
+    sync(kube)
+    repo.commit(files(login=None))
+    assert "migrate still names it" in sync(kube, code=3)["message"]
+
+
+def test_a_job_stays_finished_when_someone_else_gives_it_a_ttl(kube, repo):
+    repo.commit(files(job=job()))
+    kube.start()
+    kube.wait_for("apps/a", state="synced", health="healthy")
+    kube.cluster.api("PATCH", kube.job, {"spec": {"ttlSecondsAfterFinished": 0}}, manager="policy")
+    until(lambda: kube.cluster.get(kube.job) is None, "the TTL removes the Job")
+    assert sync(kube)["health"] == "healthy" and jobs_created(kube) == 1
+
+
+def test_a_rollback_does_not_run_an_earlier_migration_again(kube, repo):
+    second = job() | {"metadata": {"name": "second"}}
+    for migration in (job(), second):
+        repo.commit(filler(1) | files(job=migration))
+        sync(kube)
+    kube.run("rollback", "apps/a")
+    status = kube.run("status", "--json").stacks["apps/a"]
+    assert status["rollback"]["done"] and status["health"] == "healthy"
+    assert jobs_created(kube) == 1

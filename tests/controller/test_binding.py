@@ -22,3 +22,10 @@ async def test_once_all_stacks_have_moved_new_ones_follow(rig):
     moved = await rig.apply(things("new", "y"), take_over=True)
     assert {status.state for status in moved.values()} == {"synced"}
     assert (await rig.apply(things("newer", "z")))["newer"].state == "synced"
+
+
+async def test_a_new_name_does_not_take_a_stack_to_another_place(rig):
+    await rig.apply(things("old", "x"))
+    rig.stacks, rig.world.place = {"renamed": rig.stacks["apps"]}, "production"
+    await rig.open()
+    assert (await rig.sync())["renamed/old"].state == "held"

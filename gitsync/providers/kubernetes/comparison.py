@@ -15,7 +15,7 @@ from gitsync.providers.kubernetes.client import ApiError
 from gitsync.providers.kubernetes.cluster import Cluster
 from gitsync.providers.kubernetes.content import content, is_terminating, uid
 from gitsync.providers.kubernetes.objects import ATTEMPTS
-from gitsync.providers.kubernetes.operations import GENERATED, Write
+from gitsync.providers.kubernetes.operations import GENERATED, Write, generated_memo
 from gitsync.providers.kubernetes.prerequisites import Prerequisites
 
 
@@ -192,8 +192,10 @@ class Comparison:
             return claim
         loss = losses.of_adoption(ref, live, after) if adopting else ""
         if adopting or self._item.cause is not Cause.DRIFT:
-            generated = self._record.memo.get(GENERATED, ()) if self._record else ()
-            loss = loss or losses.of_update(ref, live, after, generated)
+            memos = (self._record.memo if self._record else {}, generated_memo(self._item))
+            loss = loss or losses.of_update(
+                ref, live, after, *(m.get(GENERATED, ()) for m in memos)
+            )
         return "; ".join(filter(None, (loss, claim))) or None
 
     async def _destructive(self, change: Change, live: Document) -> Change:

@@ -7,9 +7,11 @@ memo, and stands for its health once it is gone.
 import json
 import time
 
+from gitsync.model.fields import value_at
 from gitsync.model.provider import Condition, Health, Item, Memo, Record
 from gitsync.providers.kubernetes.client import ApiError
 from gitsync.providers.kubernetes.cluster import Cluster
+from gitsync.providers.kubernetes.kinds import group_kind
 from gitsync.providers.kubernetes.summary import TTL_FIELDS, Summary, ttl_of
 
 _RUN = "run"  # The key in a memo.
@@ -39,13 +41,24 @@ async def memo_if_expired(
     if item.run_token or (summary and not (summary.run and summary.run.is_terminating)):
         return None
     run = record.memo.get(_RUN)
-    if run is None and (ttl := ttl_of(item.resource.body)) is not None:
-        is_unchanged = record.digest == item.digest  # An earlier release wrote this memo.
-        run = {"ttl": ttl, "spec": _spec_digest(cluster, item)} if is_unchanged else None
+    if run is None and record.digest == item.digest:
+        # Someone else has only just given it a TTL, or an earlier release wrote the memo.
+        last = summary or cluster.cache.last_seen(item.key)
+        ttl = last.run.ttl if last and last.run else ttl_of(item.resource.body)
+        run = None if ttl is None else {"ttl": ttl, "spec": _spec_digest(cluster, item)}
     if run is None or run["spec"] != _spec_digest(cluster, item):
         return None
     ended = await _how_it_ended(cluster, record, run, summary)
     return record.memo | {_RUN: run | {"ended": _stored(ended)}} if ended else None
+
+
+def memo_if_it_has_run(cluster: Cluster, item: Item) -> Memo | None:
+    """For a missing object of a revision that was healthy before, and whose Jobs so completed."""
+    is_suspended = value_at(item.resource.body, ("spec", "suspend"))
+    if group_kind(item.ref) != "Job.batch" or item.run_token or is_suspended:
+        return None
+    ended = _stored(Condition(Health.HEALTHY))
+    return {_RUN: {"ttl": 0, "spec": _spec_digest(cluster, item), "ended": ended}}
 
 
 async def condition_if_expired(cluster: Cluster, record: Record) -> Condition | None:

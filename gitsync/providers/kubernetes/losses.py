@@ -69,7 +69,7 @@ def of_values(ref: Ref, live: Document, generated: Collection[str]) -> str:
     kind = kinds.group_kind(ref)
     if kind == kinds.SECRET:
         keys = _values(live).keys() - (_keys_from_git(live) - set(generated))
-    elif kind == kinds.CONFIG_MAP:
+    elif kind == kinds.CONFIG_MAP and not marks.asks_for_a_ca_bundle(live):
         # What a person added by hand is drift, which the next repair would remove as well.
         theirs = managers.ownership(live, managers.displaced(live, adopting=True)).theirs
         keys = (_values(live).keys() & _keys_in(theirs)) - _keys_from_git(live)
@@ -79,27 +79,30 @@ def of_values(ref: Ref, live: Document, generated: Collection[str]) -> str:
 
 
 def of_adoption(ref: Ref, live: Document, after: Document) -> str:
-    if kinds.group_kind(ref) != kinds.SECRET:
-        return ""
-    new, ours = _values(after), _keys_from_git(live)
-    keys = [key for key, value in _values(live).items() if new.get(key) != value]
-    keys = [key for key in keys if key not in ours]
+    keys = _overwritten(ref, live, after) - _keys_from_git(live)
     return f"adopting it would overwrite or drop its {_named(keys)}" if keys else ""
 
 
-def of_update(ref: Ref, live: Document, after: Document, generated: Collection[str]) -> str:
-    """Some updates are deletions in all but name."""
+def of_update(
+    ref: Ref,
+    live: Document,
+    after: Document,
+    was_generated: Collection[str],
+    is_generated: Collection[str],
+) -> str:
+    """Some updates are deletions in all but name. A chart may renew what it goes on generating."""
     kind = kinds.group_kind(ref)
-    if kind == kinds.SECRET and (
-        keys := {*generated} & _values(live).keys() - _values(after).keys()
-    ):
-        return f"it would drop its generated {_named(keys)}, which no commit has"
+    committed = _keys_from_git(live) - set(was_generated)
+    renewed = {*was_generated} & {*is_generated}
+    if keys := _overwritten(ref, live, after) - committed - renewed:
+        return f"it would overwrite or drop its {_named(keys)}, which no commit has"
     if kind == "Service" and _is_load_balancer(kind, live) and _has_address(live):
         return "" if _is_load_balancer(kind, after) else "its load balancer would be deleted"
     policy = value_at(after, ("spec", "persistentVolumeClaimRetentionPolicy", "whenScaled"))
     if kind == _STATEFUL_SET and policy == "Delete" and after["spec"].get("volumeClaimTemplates"):
-        is_fewer = after["spec"].get("replicas", 1) < live["spec"].get("replicas", 1)
-        return "scaling it down would delete volume claims" if is_fewer else ""
+        old, new = _ordinals(live), _ordinals(after)
+        is_kept = not old or (old[0] in new and old[-1] in new)
+        return "" if is_kept else "removing some of its Pods would delete volume claims"
     return ""
 
 
@@ -142,6 +145,19 @@ def _asks_for_storage(live: Document) -> bool:
         if value and "volumes" not in path  # A Pod's volumes only mount what others keep.
         for field in path
     )
+
+
+def _ordinals(stateful_set: Document) -> range:
+    start = value_at(stateful_set, ("spec", "ordinals", "start")) or 0
+    return range(start, start + stateful_set["spec"].get("replicas", 1))
+
+
+def _overwritten(ref: Ref, live: Document, after: Document) -> set[str]:
+    """The keys of a Secret whose present values would be gone."""
+    if kinds.group_kind(ref) != kinds.SECRET:
+        return set()
+    new = _values(after)
+    return {key for key, value in _values(live).items() if new.get(key) != value}
 
 
 def _values(document: Document) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """What is sent to the server for one declared resource."""
 
 import base64
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,7 +15,6 @@ from gitsync.providers.kubernetes.marks import Mark
 
 IMPLIED = Origin("create_namespace", generated=True)
 _REPLICAS = ("spec", "replicas")
-_INJECTED = re.compile(r"/inject-(ca|apiserver-ca)")  # cert-manager's and OpenShift's annotations.
 _CA_BUNDLES: dict[str, FieldPath] = {
     "APIService.apiregistration.k8s.io": ("spec", "caBundle"),
     CRD: ("spec", "conversion", "webhook", "clientConfig", "caBundle"),
@@ -88,7 +86,7 @@ def _placeholders(kind: Kind, body: Document) -> Iterator[FieldPath]:
     if kind.name.endswith("WebhookConfiguration") and isinstance(body.get("webhooks"), list):
         names = (str(value_at(webhook, ("name",))) for webhook in body["webhooks"])
         paths = [("webhooks", Where("name", name), "clientConfig", "caBundle") for name in names]
-    is_injected = paths and any(_INJECTED.search(key) for key in marks.annotations(body))
+    is_injected = paths and marks.asks_for_a_ca_bundle(body)
     for path in paths:
         # Base64 of the five dashes with which a certificate's text starts.
         if is_injected or not str(value_at(body, path)).startswith("LS0tLS"):

@@ -18,6 +18,7 @@ FLUX_FORCE = "kustomize.toolkit.fluxcd.io/force"
 HOOKS = {"gitsync/hook", "argocd.argoproj.io/hook", "helm.sh/hook"}
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
+_INJECTED = re.compile(r"/inject-(ca|apiserver-ca|trusted-ca)")
 _FLUX_OWNERS = ("kustomize.toolkit.fluxcd.io", "helm.toolkit.fluxcd.io")
 _TRACKING = {
     *(f"{group}/{key}" for group in _FLUX_OWNERS for key in ("name", "namespace")),
@@ -80,6 +81,11 @@ def tracking_paths(document: Document) -> list[FieldPath]:
 def ignored_paths(document: Document) -> list[FieldPath]:
     paths = parse_paths(annotations(document).get(IGNORE, ""))
     return [("data", *path[1:]) if path[0] == "stringData" else path for path in paths]
+
+
+def asks_for_a_ca_bundle(document: Document) -> bool:
+    """From cert-manager's or OpenShift's injector."""
+    return any(_INJECTED.search(key) for key in (*annotations(document), *labels(document)))
 
 
 def may_replace(document: Document) -> bool:

@@ -150,6 +150,8 @@ class Planning:
         with refusals.explained(item.ref, item.resource.origin, redactor):
             found = await comparison.run(likely_exists=item.key in self._cached, began=self._began)
         self._prerequisites.exists[item.key] = bool(write.live and not is_terminating(write.live))
+        if self._desired.has_run_before and write.live is None and record is None:
+            found = expiry.memo_if_it_has_run(cluster, item) or found
         if isinstance(found, Change):
             self._changes[item.key] = found
             self._operations.writes[item.key] = write

@@ -11,7 +11,7 @@ from gitsync.model.change import Key
 from gitsync.model.fields import value_at
 from gitsync.model.provider import Desired
 from gitsync.model.resource import Document, Ref
-from gitsync.model.trees import leaves
+from gitsync.model.trees import leaves, scalars
 from gitsync.providers.kubernetes import kinds, marks
 from gitsync.providers.kubernetes.client import ApiError, Query
 from gitsync.providers.kubernetes.cluster import Cluster
@@ -22,11 +22,12 @@ USED_BY_PODS = {kinds.CONFIG_MAP, kinds.SECRET, "PersistentVolumeClaim", "Servic
 
 _POD = Kind("v1", "Pod", "pods", namespaced=True)
 _NOT_ENDED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-_CONTROLLERS = [
+_POD_SOURCES = [
     Kind(api_version, name, f"{name.lower()}s", namespaced=True)
     for api_version, names in (
         ("apps/v1", ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")),
         ("batch/v1", ("CronJob", "Job")),
+        ("v1", ("ServiceAccount",)),  # Its pull secrets are added to each of its Pods.
     )
     for name in names
 ]
@@ -64,9 +65,10 @@ class Usage:
     changing: dict[Key, list[Ref]]  # Running, and about to stop using it.
     rolling_out: dict[Key, Ref]  # By their own key.
     pods: dict[Key, list[_User]]
+    hooks: dict[Key, list[_User]]  # By what their next run will use.
 
     def named_by(self, key: Key) -> list[Ref]:
-        return [user.ref for user in self.staying.get(key, ())]
+        return [user.ref for users in (self.staying, self.hooks) for user in users.get(key, ())]
 
     def old_pods(self, key: Key) -> list[Ref]:
         """The Pods that use it, and whose successors will not."""
@@ -94,7 +96,9 @@ class Workloads:
             return self._usage[namespace]
 
     async def _read(self, namespace: str) -> Usage:
-        usage = Usage(defaultdict(list), defaultdict(list), {}, defaultdict(list))
+        usage = Usage(
+            defaultdict(list), defaultdict(list), {}, defaultdict(list), defaultdict(list)
+        )
         declared = {
             item.key: list(_users(item.ref, item.resource.body))
             for item in (*self._desired.earlier, *self._desired.items)
@@ -108,10 +112,13 @@ class Workloads:
                     for live in page["items"]:
                         _note(usage, kind.ref(live), live, declared, removed)
 
-        lists = [read_kind(kind, {}) for kind in _CONTROLLERS]
+        lists = [read_kind(kind, {}) for kind in _POD_SOURCES]
         await asyncio.gather(read_kind(_POD, _NOT_ENDED), *lists)
         for users in declared.values():
             _index(usage.staying, users)
+        for hook in self._desired.hooks:
+            if hook.ref.namespace == namespace:
+                _index(usage.hooks, list(_users(hook.ref, hook.resource.body)))
         return usage
 
 
@@ -148,7 +155,10 @@ def _index(by_use: dict[Key, list[_User]], users: list[_User]) -> None:
 
 def _users(ref: Ref, value: Any) -> Iterator[_User]:
     """Finds Pod templates by their shape, so that a custom workload's count too."""
-    if isinstance(value, dict) and isinstance(value_at(value, ("spec", "containers")), list):
+    if kinds.group_kind(ref) == "ServiceAccount":
+        names = scalars(value.get("imagePullSecrets"))
+        yield _User(ref, frozenset(), frozenset(f"Secret/{ref.namespace}/{name}" for name in names))
+    elif isinstance(value, dict) and isinstance(value_at(value, ("spec", "containers")), list):
         labels = value_at(value, ("metadata", "labels"))
         pairs = labels.items() if isinstance(labels, dict) else ()
         uses = frozenset(_uses(value["spec"], ref.namespace))

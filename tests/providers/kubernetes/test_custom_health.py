@@ -356,3 +356,36 @@ def test_no_status_can_break_the_judgement_or_pass_for_an_outage(kind, status, s
     found = judged(kind, status, spec)
     assert not found.is_unreadable
     assert found.reason or found.health is Health.HEALTHY
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "health"),
+    [
+        (WIDGET, {"ready": "False", "url": "x"}, "progressing"),
+        (WIDGET, {"id": "1", "lastSyncResult": "error: connection refused"}, "degraded"),
+        (WIDGET, {"id": "1", "result": "42"}, "healthy"),
+        (WIDGET, {"replicas": 3}, "unknown"),
+        (WIDGET, {"phase": "ImagePullBackOff"}, "degraded"),
+        (WIDGET, {"phase": "Listening"}, "healthy"),
+        (WIDGET, conditions("Deployed", "Irreconcilable"), "degraded"),
+        (WIDGET, conditions("Ready", "ErrorBudgetAvailable"), "healthy"),
+        (
+            "KafkaConnector.kafka.strimzi.io",
+            conditions("Ready") | {"connectorStatus": {"tasks": [{"state": "FAILED"}]}},
+            "degraded",
+        ),
+        (
+            "ConstraintTemplate.templates.gatekeeper.sh",
+            {"created": True, "byPod": [{"errors": [{"code": "ingest_error"}]}]},
+            "degraded",
+        ),
+        (
+            POSTGRES,
+            conditions("Ready", "ContinuousArchiving=False")
+            | {"phase": "Cluster in healthy state"},
+            "degraded",
+        ),
+    ],
+)
+def test_a_failure_is_read_in_text_and_beside_a_good_summary(kind, status, health):
+    assert judged(kind, status).health == health

@@ -91,8 +91,10 @@ def test_a_load_balancer_is_awaited_only_if_something_is_making_it(finalizers, a
     assert (found.health, found.is_ready) == (health, not finalizers)
 
 
-@pytest.mark.parametrize(("ready", "health"), [(0, "progressing"), (1, "healthy")])
-def test_a_stateful_set_that_is_updated_by_hand_must_still_be_ready(ready, health):
-    status = {"replicas": 1, "readyReplicas": ready, "updateRevision": "next"}
+@pytest.mark.parametrize(
+    ("ready", "updated", "health"), [(0, 1, "progressing"), (1, 0, "unknown"), (1, 1, "healthy")]
+)
+def test_a_stateful_set_that_is_updated_by_hand(ready, updated, health):
+    status = {"replicas": 1, "readyReplicas": ready, "updatedReplicas": updated}
     live = {"metadata": {}, "spec": {"updateStrategy": {"type": "OnDelete"}}, "status": status}
     assert assess("StatefulSet.apps", live).health == health

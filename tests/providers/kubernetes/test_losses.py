@@ -27,6 +27,14 @@ class Objects:
 
     def __init__(self, cluster, namespace):
         self.cluster, self.namespace = cluster, namespace
+        self._custom = []
+
+    def clean_up(self):
+        """Other tests share the cluster, and define some of these kinds in their own way."""
+        for body, definition in self._custom:
+            self.cluster.api("PATCH", self.path(body), {"metadata": {"finalizers": None}})
+            self.cluster.api("DELETE", definition)
+            until(lambda path=definition: not self.cluster.get(path), f"{definition} is gone")
 
     def custom(self, group_kind, **spec):
         """A manifest of a kind that the cluster now serves."""
@@ -47,6 +55,7 @@ class Objects:
         path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
         self.cluster.api("POST", path, definition)
         body = manifest(f"{group}/v1", kind, "it", spec=spec)
+        self._custom.append((body, f"{path}/{definition['metadata']['name']}"))
         served = f"/apis/{group}/v1"
         until(lambda: kind in str(self.cluster.get(served)), f"{kind} is served")
         return body
@@ -78,7 +87,9 @@ class Objects:
 
 @pytest.fixture
 def objects(cluster, namespace):
-    return Objects(cluster, namespace)
+    objects = Objects(cluster, namespace)
+    yield objects
+    objects.clean_up()
 
 
 def claim(name="data", **annotations):
@@ -186,6 +197,8 @@ async def test_an_update_that_deletes_a_load_balancer_or_claims(stack, objects):
     objects.patch(balanced, ADDRESS, "/status")
     assert "delete volume claims" in await why_held(stack, two, balanced)
     assert "load balancer" in await why_held(stack, three, service(type="NodePort"))
+    shifted = stateful_set(replicas=4, ordinals={"start": 1}, **database)
+    assert "delete volume claims" in await why_held(stack, shifted, balanced)
     assert await why_held(stack, four, balanced) == ""
 
 
@@ -285,12 +298,19 @@ async def test_a_config_map_with_an_operators_keys_but_not_with_drift(stack, obj
     assert await why_held(stack) == ""
     objects.patch(config_map(), {"data": {"members": "a,b"}})
     assert await why_held(stack) == "no commit has its key members"
+    injected = {"service.beta.openshift.io/inject-cabundle": "true"}
+    objects.patch(config_map(), {"metadata": {"annotations": injected}})
+    assert await why_held(stack) == ""
 
 
 async def test_a_secret_with_a_generated_value(stack):
     await stack.sync(from_chart(secret(user="shop", key="dummy-random"), ("stringData.key",)))
     assert await why_held(stack) == "no commit has its key key"
-    assert "drop its generated key" in await why_held(stack, from_chart(secret(user="shop"), ()))
+    for values in ({}, {"key": "dummy-given"}):
+        body = from_chart(secret(user="shop", **values), ())
+        assert "its key key, which no commit has" in await why_held(stack, body)
+    renewed = from_chart(secret(user="other", key="dummy-renewed"), ("stringData.key",))
+    assert await why_held(stack, renewed) == ""
 
 
 async def test_a_secret_that_an_earlier_release_recorded_is_held_until_it_is_seen_again(stack):
@@ -336,3 +356,12 @@ async def test_an_ignored_key_survives_adoption_and_holds_the_deletion(stack, ob
     kept = objects.cluster.get(objects.path(body))["data"]["key"]
     assert base64.b64decode(kept) == b"dummy-only-copy"
     assert await why_held(stack) == "no commit has its key key"
+    for values in ({}, {"key": "dummy-placeholder"}):
+        assert "its key key, which" in await why_held(stack, secret(user="shop", **values))
+
+
+async def test_a_pull_secret_that_an_account_still_names(stack):
+    account = manifest("v1", "ServiceAccount", "web", imagePullSecrets=[{"name": "login"}])
+    await stack.sync(account, secret(user="shop"))
+    assert "ServiceAccount" in await why_held(stack, account)
+    assert await why_held(stack, manifest("v1", "ServiceAccount", "web")) == ""

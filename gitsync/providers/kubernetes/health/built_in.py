@@ -89,7 +89,7 @@ def _stateful_set(live: Document) -> Assessment:
     if short := _replicas(live, "readyReplicas"):
         return short
     if _is_updated_by_hand(live):
-        return WORKING
+        return _as_updated_by_hand(live, _spec(live, "replicas", 1), "updatedReplicas")
     partition = value_at(live, ("spec", "updateStrategy", "rollingUpdate", "partition"))
     if partition is not None:
         return _counts(live, _spec(live, "replicas", 1) - partition, "updatedReplicas") or WORKING
@@ -103,7 +103,9 @@ def _daemon_set(live: Document) -> Assessment:
         return STALE
     updated = () if _is_updated_by_hand(live) else ("updatedNumberScheduled",)
     counts = ("currentNumberScheduled", *updated, "numberAvailable", "numberReady")
-    return _counts(live, _status(live, "desiredNumberScheduled"), *counts) or WORKING
+    wanted = _status(live, "desiredNumberScheduled")
+    rest = WORKING if updated else _as_updated_by_hand(live, wanted, "updatedNumberScheduled")
+    return _counts(live, wanted, *counts) or rest
 
 
 def _replica_set(live: Document) -> Assessment:
@@ -245,6 +247,12 @@ def _has_address(live: Document) -> bool:
 
 def _is_updated_by_hand(live: Document) -> bool:
     return bool(value_at(live, ("spec", "updateStrategy", "type")) == "OnDelete")
+
+
+def _as_updated_by_hand(live: Document, wanted: int, count: str) -> Assessment:
+    """Old Pods say nothing about the new template, and nothing replaces them by itself."""
+    is_behind = _counts(live, wanted, count)
+    return unreported("its Pods get the new template only when deleted") if is_behind else WORKING
 
 
 def _replicas(live: Document, *counts: str) -> Assessment | None:

@@ -158,7 +158,9 @@ def _judge(condition: Document, rule: KindRule, place: str, *, is_minor: bool) -
 
 
 def _names_a_fault(said: list[str]) -> bool:
-    """Such as Degraded, FetchFailed or InvalidSpec, but not NoErrors."""
+    """Such as Degraded, FetchFailed or InvalidSpec, but not NoErrors or ErrorBudgetAvailable."""
+    if said[0] == "error" and said[-1] in SUCCESS:
+        return False
     return said[0] not in NEGATIONS and (said[0] in FAILURE or said[-1] in FAILURE)
 
 

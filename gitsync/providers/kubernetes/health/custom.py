@@ -87,6 +87,8 @@ def _has_only_facts(status: Document) -> bool:
     Such a kind never says more when it works. A condition, a state, a message or a mention of
     failure is a judgement, and one that gitsync did not understand is no sign of health.
     """
+    if status.get("replicas"):  # Go leaves out the count of ready ones while it is zero.
+        return False
     for _, holder in fields.maps_within(status, depth=2):
         for key, value in holder.items():
             is_judgement = fields.is_state(key) or not _JUDGEMENTS.isdisjoint(words(key))

@@ -19,6 +19,7 @@ from gitsync.providers.kubernetes.health.operators import KindRule, StateValues,
 from gitsync.providers.kubernetes.health.vocabulary import PAUSE, SUCCESS, meaning, words
 
 _STATES = ("phase", "state", "status", "health")
+_OUTCOMES = ("result", "outcome", "sync")  # They may also hold data, so only a failure is read.
 _FLAGS = ("ready", "readyToUse", "available", "healthy", "valid", "applied", "synced")
 _ERRORS = ("err", "error", "failure")
 _ERROR_DETAILS = {"description", "message", "msg", "reason"}
@@ -53,8 +54,8 @@ def states(live: Document, rule: KindRule) -> Iterator[Assessment]:
     for key in _STATES:
         yield from _states_under(key, status.get(key), message)
     for key in _FLAGS:
-        if isinstance(flag := status.get(key), bool):
-            yield WORKING if flag else progressing(describe(f"{key} is false", message))
+        if (flag := str(status.get(key)).lower()) in ("true", "false"):  # Or "True", as text.
+            yield WORKING if flag == "true" else progressing(describe(f"{key} is false", message))
 
 
 def other_states(holder: Document, prefix: str = "") -> Iterator[Assessment]:
@@ -67,6 +68,9 @@ def other_states(holder: Document, prefix: str = "") -> Iterator[Assessment]:
                 found := _state(prefix + key, value, StateValues(), message)
             ):
                 yield found
+        elif said[-1] in _OUTCOMES and isinstance(value, str):
+            if meaning(value.partition(":")[0]) is Health.DEGRADED:
+                yield degraded(describe(prefix + key, value))
         elif said[0] == "ready" and type(value) is int:
             noun = key.removeprefix("ready")
             if type(wanted := holder.get(noun[:1].lower() + noun[1:])) is int:

@@ -214,7 +214,10 @@
       ClusterPolicy Policy: {}
       CleanupPolicy ClusterCleanupPolicy: {silent: true}
     templates.gatekeeper.sh:
-      ConstraintTemplate: {states: {status.created: {healthy: ["true"]}}}
+      ConstraintTemplate:
+        states:
+          status.created: {healthy: ["true"]}
+          status.byPod.*.errors.*.code: {degraded: ["*"]}
     constraints.gatekeeper.sh:
       "*": {states: {status.byPod.*.enforced: {healthy: ["true"]}}}
 
@@ -350,6 +353,7 @@
             degraded: ["Cluster cannot *", "Unable to *"]
             progressing: [Failing over]
             unknown: [Cluster upgrade delayed]
+        fails_when_false: [ContinuousArchiving]  # There is no backup, and its disk fills up.
         message: status.phaseReason
       Backup: {states: {status.phase: {progressing: [running]}}, message: status.error}
       Database Publication Subscription:
@@ -440,9 +444,12 @@
     kafka.strimzi.io:
       KafkaNodePool: {silent: true}
       KafkaRebalance: {}
-      ? Kafka KafkaBridge KafkaConnect KafkaMirrorMaker KafkaMirrorMaker2 KafkaTopic KafkaUser
-        KafkaConnector
-      : {requires: [Ready]}
+      KafkaConnector:
+        requires: [Ready]
+        states:  # Older versions stay Ready beside a task that has failed.
+          status.connectorStatus.tasks.*.state: {healthy: [PAUSED, STOPPED]}
+      Kafka KafkaBridge KafkaConnect KafkaMirrorMaker KafkaMirrorMaker2 KafkaTopic KafkaUser:
+        requires: [Ready]
 
 - name: RabbitMQ
   groups:

@@ -13,7 +13,7 @@ FAILURE = {
     *("aborted", "broken", "conflict", "conflicted", "crash", "crashed", "degraded", "denied"),
     *("exceeded", "expired", "faulted", "forbidden", "invalid", "lost", "misconfigured", "red"),
     *("rejected", "stalled", "timeout", "unauthorized", "unhealthy", "unreachable"),
-    *("unrecoverable", "unsupported"),
+    *("backoff", "disconnected", "irreconcilable", "offline", "unrecoverable", "unsupported"),
 }
 SUCCESS = {
     *("accepted", "active", "admitted", "applied", "available", "bound", "complete", "completed"),
@@ -21,7 +21,7 @@ SUCCESS = {
     *("established", "exists", "finished", "green", "healthy", "installed", "ok", "online"),
     *("operational", "programmed", "provisioned", "ready", "reconciled", "running", "serving"),
     *("stable", "succeeded", "success", "successful", "successfully", "synced", "synchronized"),
-    "valid",
+    *("listening", "streaming", "valid"),
 }
 PAUSE = {"hibernated", "paused", "stopped", "suspended"}
 _WAITING = {
@@ -32,7 +32,8 @@ _WAITING = {
 
 def words(phrase: object) -> list[str]:
     """Splits CamelCase, snake_case and plain text alike, into lower case."""
-    return [word.lower() for word in _WORD.findall(str(phrase or "")[:_LONGEST_PHRASE])]
+    text = str(phrase or "")[:_LONGEST_PHRASE].replace("BackOff", "Backoff")
+    return [word.lower() for word in _WORD.findall(text)]
 
 
 def meaning(phrase: object) -> Health | None:
