@@ -23,6 +23,7 @@ from gitsync.model.resource import Document
 from gitsync.providers.opentofu.messages import diagnostics_in, failure, printed_json
 from gitsync.providers.opentofu.module import Module
 from gitsync.providers.opentofu.program import Program
+from gitsync.providers.opentofu.provisioners import with_destroy_provisioner
 from gitsync.providers.opentofu.sensitive import Sensitive
 from gitsync.providers.opentofu.settings import OpenTofuTarget
 from gitsync.providers.opentofu.state import ModuleState, read_state
@@ -103,6 +104,9 @@ class Checkout:
             await asyncio.to_thread(self._write_files)
             await self._init()
             self._stamp_file.write_text(self._stamp)
+
+    async def destroy_provisioners(self) -> set[str]:
+        return await asyncio.to_thread(with_destroy_provisioner, self._program.cwd)
 
     async def state(self) -> ModuleState:
         pulled = self._checked("state pull", await self._program.run("state", "pull", "-no-color"))

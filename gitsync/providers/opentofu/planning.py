@@ -9,6 +9,7 @@ from gitsync.model.resource import Ref
 from gitsync.providers.opentofu.changes import learn_secrets, output_fields, resource_changes
 from gitsync.providers.opentofu.checkout import Checkout, SavedPlan
 from gitsync.providers.opentofu.module import Module
+from gitsync.providers.opentofu.provisioners import runs_on_destroy
 from gitsync.providers.opentofu.settings import OpenTofuTarget
 from gitsync.providers.opentofu.state import ModuleState
 from gitsync.providers.opentofu.stateless import holds_data
@@ -56,6 +57,10 @@ async def plan_module(
     learn_secrets(saved.content, checkout.sensitive)
     judge = partial(holds_data, always=settings.holds_data, context=context)
     changes = list(resource_changes(saved.content, checkout.sensitive, judge))
+    if any(change.destroys and not change.holds_data for change in changes):
+        changes = _heeding_provisioners(
+            changes, saved, await checkout.destroy_provisioners(), context
+        )
     doubt = _doubt(request, state, checkout)
     # A doubt is never mere drift, which may only be reported.
     cause = Cause.COMMIT if doubt else request.cause
@@ -70,6 +75,24 @@ async def plan_module(
         )
     changes = [replace(change, cause=cause, parent=request.key) for change in changes]
     return Planned(request, saved, changes)
+
+
+def _heeding_provisioners(
+    changes: list[Change], saved: SavedPlan, addresses: set[str], context: Context
+) -> list[Change]:
+    """A command may remove anything, however stateless the type of its resource is."""
+    running = {
+        resource["address"]
+        for resource in saved.content.get("resource_changes", ())
+        if runs_on_destroy(resource, addresses) and not context.is_stateless(resource["type"])
+    }
+    loss = "whatever its `when = destroy` provisioner removes"
+    return [
+        replace(change, holds_data=True, loss=loss)
+        if change.key in running and change.destroys and not change.holds_data
+        else change
+        for change in changes
+    ]
 
 
 def _doubt(request: ModuleRequest, state: ModuleState, checkout: Checkout) -> str | None:

@@ -1,9 +1,11 @@
 """Which destroyed resources are held."""
 
+import json
 from dataclasses import replace
 
 import pytest
 
+from gitsync.providers.opentofu.provisioners import with_destroy_provisioner
 from gitsync.providers.opentofu.stateless import holds_data
 from tests.support.adapters import CONTEXT
 from tests.support.opentofu import requires
@@ -85,3 +87,44 @@ def test_a_renamed_password_is_held_and_a_replaced_trigger_is_not(tofu):
     tofu.configure({"stateless": ["random_*"]})
     tofu.run("sync")
     assert tofu.ids().keys() == {"renamed", "n", "d"}
+
+
+def test_a_destroy_provisioner_is_held_until_its_type_is_called_stateless(tofu):
+    data = tofu.folder / "data"
+    data.touch()
+    code = f"""
+    variable "at" {{}}
+    resource "terraform_data" "plain" {{
+      triggers_replace = var.at
+      provisioner "local-exec" {{ command = "true" }}
+    }}
+    resource "terraform_data" "db" {{
+      count            = 1
+      triggers_replace = var.at
+      provisioner "local-exec" {{
+        when    = destroy
+        command = "rm {data}"
+      }}
+    }}
+    """
+    call = 'module "m" {{\n source = "./m"\n for_each = toset(["a.]"])\n at = {}\n}}'
+    tofu.commit({"infra/a/m/main.tf": code, "infra/a/main.tf": call.format(1)})
+    tofu.run("sync")
+    tofu.commit({"infra/a/main.tf": call.format(2)})
+    said = tofu.run("sync", code=3)["message"]
+    assert "provisioner" in said and "db[0]" in said and "plain" not in said and data.exists()
+    tofu.configure({"stateless": ["terraform_data"]})
+    tofu.run("sync")
+    assert not data.exists()
+
+
+def test_destroy_provisioners_are_found_in_json_and_in_removed_blocks(tmp_path):
+    block = {"provisioner": [{"local-exec": {"when": "destroy"}}]}
+    document = {
+        "resource": {"null_resource": {"a": block, "plain": {"triggers": {"when": "destroy"}}}},
+        "removed": [{"from": "null_resource.b", **block}],
+    }
+    (tmp_path / "a.tf.json").write_text(json.dumps(document))
+    removed = 'removed {\n from = null_resource.c\n provisioner "x" { when = destroy }\n}\n'
+    (tmp_path / "b.tofu").write_text(f"\ufeff{removed}", newline="\r\n")
+    assert with_destroy_provisioner(tmp_path) == {f"null_resource.{name}" for name in "abc"}
