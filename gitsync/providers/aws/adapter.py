@@ -169,8 +169,9 @@ class AwsAdapter(Adapter):
             await kind.delete(old)
 
     def has_undeclared_content(self, subject: Subject, live: Live) -> bool:
-        contents = self._kinds[subject.ref.kind].contents
-        return any(live.fields.get(name) and subject.spec.get(name) is None for name in contents)
+        kind = self._kinds[subject.ref.kind]
+        undeclared = (name for name in kind.contents if subject.spec.get(name) is None)
+        return not all(kind.is_as_created(name, live.fields.get(name)) for name in undeclared)
 
     def kinds_to_import(self) -> Sequence[str]:
         return list(NATIVE)

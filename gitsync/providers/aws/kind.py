@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from gitsync.provider import Document
 from gitsync.providers.aws.api import Api
@@ -37,7 +38,7 @@ class Kind(ABC):
     schema: Schema
     names: Sequence[str] = ()  # The properties in which no two objects can be equal.
     tag_property: str | None = "Tags"
-    # Lists that others may add to where git does not declare them, and that go with the object.
+    # Properties that others may set where git does not declare them, and that go with the object.
     contents: Sequence[str] = ()
     immutable = False  # See Shape.
     token_lasts: float | None = None
@@ -101,6 +102,10 @@ class Kind(ABC):
     def respelled(self, properties: Document) -> Document:
         """Beyond what the schema can say. A value may be an unresolved expression."""
         return properties
+
+    def is_as_created(self, name: str, value: Any) -> bool:
+        """Whether a new object would have this value, if git did not declare the property."""
+        return value in (None, "", [], self.schema.defaults.get(name))
 
     def check(self, spec: Document) -> None:  # noqa: B027
         """Refuses what the schema cannot."""

@@ -104,6 +104,7 @@ class Vpc(Ec2):
         read_only=["VpcId"],
     )
     _FLAGS = ("EnableDnsSupport", "EnableDnsHostnames")
+    contents = _FLAGS
 
     def check(self, spec: Document) -> None:
         check_range("spec.CidrBlock", spec["CidrBlock"])
@@ -132,6 +133,7 @@ class Vpc(Ec2):
 class Subnet(Ec2):
     noun, id_field, id_filter = "subnet", "SubnetId", "subnet-id"
     names = ("VpcId", "CidrBlock")
+    contents = ("MapPublicIpOnLaunch",)
     schema = resource(
         mapping(
             *names,

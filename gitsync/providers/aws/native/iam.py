@@ -25,7 +25,7 @@ _TRUST, _BOUNDARY = "AssumeRolePolicyDocument", "PermissionsBoundary"
 class Role(Native):
     service = "iam"
     names = ("RoleName",)
-    contents = ("Policies",)
+    contents = ("Policies", "ManagedPolicyArns", _BOUNDARY, "MaxSessionDuration")
     schema = resource(
         mapping(
             "RoleName",

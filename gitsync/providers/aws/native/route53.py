@@ -114,6 +114,7 @@ class HostedZone(Native):
 class RecordSet(Native):
     service = "route53"
     names = ("HostedZoneId", "Name", "Type")
+    contents = ("HealthCheckId",)
     tag_property = None
     schema = resource(
         mapping(

@@ -12,6 +12,8 @@ from gitsync.providers.aws.tags import Tags
 _PORTS = ("FromPort", "ToPort")
 _PROTOCOLS = {"1": "icmp", "6": "tcp", "17": "udp", "58": "icmpv6", "all": "-1"}
 _WITH_PORTS = ("tcp", "udp", "icmp", "icmpv6")
+_ALL_IPV4 = {"IpProtocol": "-1", "CidrIp": "0.0.0.0/0"}
+_ALL_IPV6 = {"IpProtocol": "-1", "CidrIpv6": "::/0"}
 
 
 class Direction(NamedTuple):
@@ -56,7 +58,7 @@ _DIRECTIONS = {
 
 
 class SecurityGroup(Ec2):
-    contents = ("SecurityGroupIngress",)
+    contents = tuple(_DIRECTIONS)
     noun, id_field, id_filter = "security_group", "GroupId", "group-id"
     names = ("VpcId", "GroupName")
     schema = resource(
@@ -91,6 +93,12 @@ class SecurityGroup(Ec2):
                     raise GitsyncError(f"spec.{name} has a rule twice", remedy="Remove one.")
                 for field, value in only(rule, ["CidrIp", "CidrIpv6"]).items():
                     check_range(f"a {field} of spec.{name}", value)
+
+    def is_as_created(self, name: str, value: Any) -> bool:
+        if name != "SecurityGroupEgress":
+            return super().is_as_created(name, value)
+        rules = [_traffic(_respelled(rule)) for rule in value or ()]
+        return _ALL_IPV4 in rules and all(rule in (_ALL_IPV4, _ALL_IPV6) for rule in rules)
 
     def title(self, found: Object) -> str:
         return str(found.properties["GroupName"])
