@@ -32,6 +32,8 @@ class FileRecords:
     made_folders: set[str] = field(default_factory=set)  # As parents, undeclared.
     # Each adopted path's mode, owner and attributes. They outlast its deletion, for a revert.
     adopted: dict[str, FileState] = field(default_factory=dict)
+    # The same of the folders that were found above what gitsync wrote.
+    found_folders: dict[str, FileState] = field(default_factory=dict)
 
     @classmethod
     def load(cls, context: Context, root: Path) -> "FileRecords":
@@ -43,12 +45,12 @@ class FileRecords:
             path: Undo(FileState.from_json(before) if before else None, written)
             for path, (before, written) in saved["undo"].items()
         }
-        adopted = {
-            path: FileState.from_json(state) for path, state in saved.get("adopted", {}).items()
-        }
-        return cls(
-            context, name, undo, set(saved["awaiting_reload"]), set(saved["made_folders"]), adopted
+        adopted, found = (
+            {path: FileState.from_json(state) for path, state in saved.get(section, {}).items()}
+            for section in ("adopted", "found_folders")
         )
+        awaiting_reload, made = set(saved["awaiting_reload"]), set(saved["made_folders"])
+        return cls(context, name, undo, awaiting_reload, made, adopted, found)
 
     def save(self) -> None:
         undo = {
@@ -60,6 +62,7 @@ class FileRecords:
             "awaiting_reload": sorted(self.awaiting_reload),
             "made_folders": sorted(self.made_folders),
             "adopted": {path: state.to_json() for path, state in self.adopted.items()},
+            "found_folders": {path: state.to_json() for path, state in self.found_folders.items()},
         }
         write_sealed(self.context, self.name, saved)
 

@@ -7,7 +7,7 @@ the next transaction, and a path stays unfinished, and so in every plan, until i
 import asyncio
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from gitsync.model.change import Action, Change, Key
@@ -100,6 +100,8 @@ class Transaction:
             if edit.adopts and edit.live
         }
         ledger.adopted |= adopted
+        found = self._folders_above(edits)
+        ledger.found_folders |= found
         for key, edit in edits.items():
             if edit.back_up and edit.live:
                 back_up(self._context, key, edit.live)
@@ -111,8 +113,31 @@ class Transaction:
             for key in altered:
                 wanted = edits[key].wanted
                 ledger.undo[key] = Undo(edits[key].live, wanted.substance.hex() if wanted else "")
-        if ledger.undo or adopted or before != (ledger.made_folders, ledger.awaiting_reload):
+        is_changed = before != (ledger.made_folders, ledger.awaiting_reload)
+        if ledger.undo or adopted or found or is_changed:
             ledger.save()
+
+    def _folders_above(self, keys: Iterable[Key]) -> dict[str, FileState]:
+        """Those that gitsync did not make, and that the ledger does not know as they are now."""
+        ledger, found = self._ledger, {}
+        for path in {above for key in keys for above in parents(key)} - ledger.made_folders:
+            live = self._disk.inspect_if_reachable(path)
+            if live and live.kind == DIRECTORY and not live.mark:
+                found[path] = live
+        return {
+            path: live for path, live in found.items() if ledger.found_folders.get(path) != live
+        }
+
+    def _write(self, key: Key, state: FileState) -> None:
+        """A folder that is made again must guard its files as it did before."""
+        for path in self._disk.missing_parents(key):
+            if former := self._ledger.found_folders.get(path):
+                folder = _as_permitted(former)
+                if folder.gid is None:  # Another group must not get the old one's rights.
+                    as_others = former.mode & ~0o070 | (former.mode & 0o007) << 3
+                    folder = dataclasses.replace(folder, mode=former.mode & as_others)
+                self._disk.write(path, folder)
+        self._left(key, self._disk.write(key, state))
 
     def _make(self, key: Key, edit: FileEdit) -> None:
         live, wanted = edit.live, edit.wanted
@@ -126,9 +151,7 @@ class Transaction:
             self._disk.mark(key, self._context.store_id)
             self._left(key, live)
         else:
-            self._left(
-                key, self._disk.write(key, inheriting(wanted, live, self._ledger.adopted.get(key)))
-            )
+            self._write(key, inheriting(wanted, live, self._ledger.adopted.get(key)))
 
     def _made_below(self, folder: Key) -> list[str]:
         return [f"{path}/." for path in self._ledger.made_folders if folder in parents(path)]
@@ -161,7 +184,7 @@ class Transaction:
             before, live = undo[key].before, self._disk.inspect_if_reachable(key)
             if before and undo[key].applies_to(live) and not before.is_met_by(live):
                 self._ledger.made_folders.update(self._disk.missing_parents(key))
-                self._left(key, self._disk.write(key, _as_permitted(before)))
+                self._write(key, _as_permitted(before))
         self._remove_made_folders(list(undo))
         undo.clear()
         self._ledger.save()

@@ -1,6 +1,7 @@
 """What a file that was there first keeps."""
 
 import os
+import shutil
 import struct
 
 import pytest
@@ -121,3 +122,19 @@ def test_a_verbatim_folder_is_copied_as_it_is_and_opens_nothing(project, repo):
     project.run("sync")
     assert {name: (project.host / name).read_text() for name in files} == files
     assert [mode(project.host / name) for name in (*files, "run")] == [0o600, 0o644, 0o700]
+
+
+async def test_a_private_folder_that_is_made_again_stays_private(host):
+    host.put("private/inner/db.conf", "text\n", 0o644)
+    folder, files = host.root / "private", [file("private/inner/db.conf"), file("new/a")]
+    folder.chmod(0o700)
+    (folder / "inner").chmod(0o750)
+    await host.sync(*files)
+    for _ in range(2):
+        shutil.rmtree(folder)
+        await host.sync(*files)
+        assert [mode(folder), mode(folder / "inner"), mode(host.root / "new")] == [
+            0o700,
+            0o750,
+            0o755,
+        ]
