@@ -15,13 +15,25 @@ Format = Literal["yaml", "json", "dotenv", "ini", "binary"]
 CIPHERTEXT = re.compile(r"ENC\[AES256_GCM,data:[^,\]]*,iv:[^,\]]*,tag:[^,\]]*,type:(\w+)\]")
 PLACEHOLDER = "ZW5jcnlwdGVk"  # Valid base64 too, for a Secret's `data`.
 
+_MARK = b"ENC[AES256_GCM,"
 _FLAT_SERVICE = re.compile(rb"(?i)(?:^\W*(?:sops_)?|__map_)(\w+?)__list_")
 _ALWAYS = ("age", "key_groups")
 
 
+def as_utf8(content: bytes) -> bytes:
+    """A SOPS file that was saved as UTF-16 or UTF-32, as SOPS wrote it. Others stay as they are.
+
+    PowerShell saves a program's output so, and the ciphertext would pass for a plain file.
+    """
+    if b"\0" not in content or _MARK not in content.replace(b"\0", b""):
+        return content
+    recoded = content.decode(json.detect_encoding(content), errors="replace").encode()
+    return recoded if format_of(recoded, "") else content
+
+
 def format_of(content: bytes, path: str) -> Format | None:
     """None for a file that SOPS has not encrypted. Names mislead, so the content decides."""
-    if b"ENC[AES256_GCM," not in content:
+    if _MARK not in content:
         return None
     if re.search(rb"(?m)^sops_mac=ENC\[", content):
         return "dotenv"
