@@ -2,9 +2,8 @@
 
 import base64
 import posixpath
-from collections.abc import Iterable, Sequence
-from itertools import islice
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from gitsync.config.schema import Stack
 from gitsync.model import limits
@@ -14,15 +13,19 @@ from gitsync.model.opentofu import API_VERSION, CODE_SUFFIXES, CREDENTIAL
 from gitsync.model.resource import Document, Origin, Resource
 from gitsync.model.snapshot import Snapshot
 from gitsync.render.job import beside
+from gitsync.render.path_texts import UNKNOWN
 from gitsync.render.walk import StackFolder
 
 if TYPE_CHECKING:
     from gitsync.render.hcl import Block
+    from gitsync.render.hcl_paths import Read
+
+Environments = Sequence[Mapping[str, Any]]  # The `env` of each of the stack's targets.
 
 _LEFT_BY_THE_PROGRAM = ("**/.terraform", "**/*.tfstate.backup")
 
 
-def render_opentofu(snapshot: Snapshot, stack: Stack) -> list[Resource]:
+def render_opentofu(snapshot: Snapshot, stack: Stack, envs: Environments = ()) -> list[Resource]:
     root, settings = stack.settings.path, stack.settings.opentofu
     files = _Files(snapshot)
     files.add(root, stack.settings.exclude)
@@ -37,7 +40,7 @@ def render_opentofu(snapshot: Snapshot, stack: Stack) -> list[Resource]:
     var_files = [files.add_named(root, name, "opentofu.var_files") for name in settings.var_files]
     for name in settings.include:
         files.add_named(root, name, "opentofu.include")
-    _add_files_sought(files, stack, folders, var_files)
+    _add_files_sought(files, stack, folders, var_files, envs)
     _refuse_unusable(files, root, var_files)
     sensitive = [b.label for b in blocks if b.type == "variable" and b.literals.get("sensitive")]
     spec = {
@@ -99,7 +102,9 @@ class _Files:
             for path in paths:
                 self.add(path)
         except GitsyncError:
-            self.content, self._size = dict(islice(self.content.items(), count)), size
+            for path in list(self.content)[count:]:
+                del self.content[path]
+            self._size = size
             self.executables &= self.content.keys()
             raise
 
@@ -153,35 +158,45 @@ def _add_local_modules(files: _Files, root: str, blocks: list["Block"]) -> set[s
     return seen
 
 
-def _add_files_sought(files: _Files, stack: Stack, folders: set[str], var_files: list[str]) -> None:
+def _add_files_sought(
+    files: _Files, stack: Stack, folders: set[str], var_files: list[str], envs: Environments
+) -> None:
     """Adds what the module looks for outside its folder, and would otherwise take for absent."""
-    from gitsync.render.hcl_paths import UNKNOWN, ModuleCode
-    from gitsync.render.outside_files import files_matching
+    from gitsync.render.hcl_paths import ModuleCode
 
-    root = stack.settings.path
-    code = ModuleCode(root)
+    code = ModuleCode(stack.settings.path, files.content)
     code.add_vars(stack.settings.vars)
+    for env in envs:
+        code.add_environment(env)
     sources = {path for folder in folders for path in files.code_in(folder)}
     for path, content in files.content.items():
         if path in sources:
             code.add_code(path, content)
         elif path in var_files or path.endswith((".tfvars", ".tfvars.json")):
             code.add_var_file(path, content)
-        else:
-            code.add_data(path, content)
-    for read in dict.fromkeys(code.reads()):
-        try:
-            files.add_all_or_none(files_matching(files.snapshot, read, root))
-        except TemporaryError:
-            raise
-        except GitsyncError as error:
-            # Where the path is only known in part, `include` says what is meant.
-            if not (stack.settings.opentofu.include and (read.is_guess or UNKNOWN in read.pattern)):
-                raise GitsyncError(
-                    f"cannot gather what it may read outside its folder: {error.cause}",
-                    where=read.where,
-                    remedy="Write the path as plain text, or name the files in opentofu.include.",
-                ) from None
+    done: set[Read] = set()
+    # A file that was added may hold more paths.
+    while reads := [read for read in dict.fromkeys(code.reads()) if read not in done]:
+        done.update(reads)
+        for read in reads:
+            _add_matches(files, stack, read)
+
+
+def _add_matches(files: _Files, stack: Stack, read: "Read") -> None:
+    from gitsync.render.outside_files import files_matching
+
+    try:
+        files.add_all_or_none(files_matching(files.snapshot, read, stack.settings.path))
+    except TemporaryError:
+        raise
+    except GitsyncError as error:
+        # Where the path is only known in part, `include` says what is meant.
+        if not (stack.settings.opentofu.include and (read.is_guess or UNKNOWN in read.pattern)):
+            raise GitsyncError(
+                f"cannot gather what it may read outside its folder: {error.cause}",
+                where=read.where,
+                remedy="Write the path as plain text, or name the files in opentofu.include.",
+            ) from None
 
 
 def _refuse_unusable(files: _Files, root: str, var_files: list[str]) -> None:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from gitsync.model import limits
 from gitsync.model.errors import GitsyncError
 from gitsync.model.snapshot import Snapshot
-from gitsync.render.hcl_paths import REPOSITORY, UNKNOWN, Read
+from gitsync.render.hcl_paths import Read
+from gitsync.render.path_texts import REPOSITORY, UNKNOWN
 
 _MOST_ENTRIES = 10 * limits.RESOURCES_PER_STACK
 
@@ -27,7 +28,7 @@ def files_matching(snapshot: Snapshot, read: Read, own_folder: str) -> Iterator[
         if entry is None or entry.real_path in above:
             continue
         if not entry.is_folder:
-            glob = f"{start}*{rest.replace(UNKNOWN, '*')}"
+            glob = f"{start}*{rest.replace(UNKNOWN, '*')}".replace("[^", "[!")
             if fnmatch.fnmatchcase(path, glob) if unknown else len(above) == len(names):
                 yield path
         elif unknown or len(above) < len(names):
