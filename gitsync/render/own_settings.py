@@ -3,40 +3,146 @@
 With invalid settings the agent cannot start again, and then none is left to apply the fix.
 """
 
+import asyncio
+import os
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
 
-from gitsync.config.load import load_config
+from gitsync.config.load import Loaded, load_config
 from gitsync.config.schema import Stack
-from gitsync.model.errors import GitsyncError
+from gitsync.config.secret_files import secrets_and_paths
+from gitsync.config.values import Secret
+from gitsync.model.cluster import Forbidden
+from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.fields import value_at
-from gitsync.model.resource import Resource
+from gitsync.model.resource import Document, Ref, Resource
+from gitsync.model.trees import scalars
+from gitsync.render.pod_inputs import PodInputs
 
 OWN_STACK = "gitsync"  # The name that bootstrap gives it.
 _FILE = "gitsync.yaml"
+_REFUSAL = "the agent could not start with these settings"
+
+LookUp = Callable[[Ref], Awaitable[Document | None]]
 
 
-def check_own_settings(stack: Stack, resources: Sequence[Resource]) -> None:
+async def check_own_settings(
+    stack: Stack,
+    resources: Sequence[Resource],
+    look_up: LookUp | None = None,
+    *,
+    is_preview: bool = False,
+) -> None:
     """Another agent's settings are not judged: it may be of another version."""
     for resource in resources:
         text = value_at(resource.body, ("data", _FILE))
-        label = value_at(resource.body, ("metadata", "labels", "app.kubernetes.io/name"))
-        if (resource.body["kind"], label) != ("ConfigMap", "gitsync") or not isinstance(text, str):
+        if not (_is_the_agents(resource, "ConfigMap") and isinstance(text, str)):
             continue
         names_this_stack = re.search(rf'(?m)^    "{re.escape(stack.definition)}": {{', text)
         if stack.name == OWN_STACK or names_this_stack:
-            _check(text, stack.settings.path or ".")
+            namespace = resource.ref.namespace or stack.settings.namespace
+            objects = _DataObjects(resources, namespace, look_up, is_preview)
+            await _check(text, _pod_of(resource, objects), objects, stack.settings.path or ".")
 
 
-def _check(text: str, where: str) -> None:
+@dataclass
+class _DataObjects:
+    """The Secrets and ConfigMaps of the agent's namespace, as they will be after the commit."""
+
+    declared: Sequence[Resource]
+    namespace: str
+    look_up: LookUp | None
+    is_preview: bool
+    live: dict[Ref, Document | None] = field(default_factory=dict)
+
+    async def has_key(self, kind: str, name: str, key: str) -> bool:
+        """True also where that cannot be known."""
+        for resource in self.declared:
+            ref = resource.ref
+            if (ref.namespace or self.namespace) != self.namespace:
+                continue
+            if (ref.kind, ref.name) == (kind, name) and (data := _data_of(resource.body)):
+                return bool(data.get(key))
+            is_generator = ref.kind != "Secret" and ref.kind.endswith(("Secret", "Certificate"))
+            if is_generator and name in scalars(resource.body):
+                return True  # Its controller fills the Secret only once this has been applied.
+        if self.look_up is None:
+            return True
+        ref = Ref("v1", kind, self.namespace, name)
+        try:
+            if ref not in self.live:
+                self.live[ref] = await self.look_up(ref)
+        except Forbidden:
+            return True
+        live = self.live[ref]
+        # Another stack may bring it with the same commit. The apply waits until it has.
+        if self.is_preview and (live is None or _is_managed(live)):
+            return True
+        return bool(live and _data_of(live).get(key))
+
+
+def _is_the_agents(resource: Resource, kind: str) -> bool:
+    label = value_at(resource.body, ("metadata", "labels", "app.kubernetes.io/name"))
+    return (resource.body["kind"], label) == (kind, "gitsync")
+
+
+def _is_managed(live: Document) -> bool:
+    metadata = live.get("metadata") or {}
+    marks = [*(metadata.get("labels") or ()), *(metadata.get("annotations") or ())]
+    return bool(metadata.get("ownerReferences")) or any(m.startswith("gitsync/") for m in marks)
+
+
+def _data_of(body: Document) -> Document:
+    sections = (body.get(name) for name in ("binaryData", "data", "stringData"))
+    return {k: v for section in sections if isinstance(section, dict) for k, v in section.items()}
+
+
+def _pod_of(settings: Resource, objects: _DataObjects) -> tuple[PodInputs, Path] | None:
+    """The container that reads these settings, and where it finds them."""
+    for resource in objects.declared:
+        if _is_the_agents(resource, "Deployment") and resource.ref.name == settings.ref.name:
+            pod = value_at(resource.body, ("spec", "template", "spec")) or {}
+            for container in pod.get("containers") or ():
+                for variable in container.get("env") or ():
+                    if variable.get("name") == "GITSYNC_CONFIG" and variable.get("value"):
+                        return PodInputs(pod, container, objects.has_key), Path(variable["value"])
+    return None
+
+
+async def _check(
+    text: str, pod: tuple[PodInputs, Path] | None, objects: _DataObjects, where: str
+) -> None:
+    path = pod[1] if pod else Path(_FILE)
     try:
-        load_config(Path(_FILE), text.encode())
+        loaded = await asyncio.to_thread(load_config, path, text.encode())
     except GitsyncError as error:
         # Its lines are those of the rendered file, which nobody edits.
-        faults = re.sub(rf"(?m)^{re.escape(_FILE)}(:\d+)?: ", "", str(error))
+        faults = re.sub(rf"(?m)^{re.escape(str(path))}(:\d+)?: ", "", str(error))
         raise GitsyncError(
-            f"the agent could not start with these settings: {faults}",
+            f"{_REFUSAL}: {faults}",
             where=where,
             remedy="Mend them under `config`. For a newer version's key, upgrade the image first.",
         ) from None
+    if pod and (missing := await _missing(loaded, pod[0])):
+        may_yet_come = objects.live and not objects.is_preview
+        raise (TemporaryError if may_yet_come else GitsyncError)(
+            f"{_REFUSAL}: its Pod would not have {' or '.join(missing)}",
+            where=where,
+            remedy="Mend the name, or add the key to a Secret of `envSecrets` or `fileSecrets`.",
+        )
+
+
+async def _missing(loaded: Loaded, pod: PodInputs) -> list[str]:
+    own = secrets_and_paths(loaded.config.model_copy(update={"state": None}))
+    of_targets = secrets_and_paths([target.settings for target in loaded.targets.values()])
+    missing = []
+    # A target's paths may be folders that it makes.
+    for needed in (*own, *(found for found in of_targets if isinstance(found, Secret))):
+        variable, file = (needed.env, needed.file) if isinstance(needed, Secret) else (None, needed)
+        if variable and not await pod.has_variable(variable):
+            missing.append(f"the variable {variable}")
+        if file and not await pod.has_file(PurePosixPath(os.path.normpath(file))):
+            missing.append(f"the file {file}")
+    return list(dict.fromkeys(missing))

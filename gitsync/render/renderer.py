@@ -74,14 +74,17 @@ class Renderer:
         cluster = None if offline else self._cluster_of(stack)
         job = Job(snapshot, stack, access, decryptor, cluster, reads or LiveReads())
         if method == "opentofu":
-            resources = await asyncio.to_thread(render_opentofu, snapshot, stack)
+            targets = filter(None, map(self._config.targets.get, settings.target))
+            envs = [(target.model_extra or {}).get("env") or {} for target in targets]
+            resources = await asyncio.to_thread(render_opentofu, snapshot, stack, envs)
         else:
             resources = await self._transformed(job, await self._read(job, folder, method))
         if settings.checks:
             resources = await asyncio.to_thread(with_checks, job, resources)
         check_count(len(resources), folder.path)
         if any(resource.origin.chart for resource in resources):
-            await asyncio.to_thread(check_own_settings, stack, resources)
+            look_up = job.look_up if cluster else None
+            await check_own_settings(stack, resources, look_up, is_preview=access is Access.PREVIEW)
         self._probes[stack.name, access] = job.probes
         return resources
 

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from tests.support.processes import need
+from tests.support.project import file_manifest
 
 CLUSTER = {"type": "kubernetes", "kubeconfig": "absent"}
 
@@ -84,6 +85,43 @@ def test_a_typo_in_the_agents_own_settings_is_refused(installation):
         assert "could not start" in said and "intervall" in said
 
 
+def test_a_secret_that_the_agents_pod_would_lack_is_refused(
+    installation, project, repo, cluster, monkeypatch
+):
+    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig()))
+    (project.folder / "door").write_text("dummy-token")
+    project.configure(tokens=[{"name": "ci", "token": {"file": "door"}}])
+    installation.bootstrap()
+    tokens = [*installation.values["config"]["tokens"], {"name": "b", "token": {"env": "NEW"}}]
+    tls = {"cert_file": "tls.crt", "key_file": "/in/the/image"}
+    installation.commit({"tokens": tokens, "key": {"file": "nope"}, "tls": tls})
+    said = installation.as_the_agent("plan", "gitsync", code=1).stacks["gitsync"]["message"]
+    assert all(name in said for name in ("NEW", "/etc/gitsync/nope", "/etc/gitsync/tls.crt"))
+    assert "door" not in said and "image" not in said
+
+    installation.commit({"key": None, "tls": None}, envSecrets=["more"])
+    installation.as_the_agent("validate")
+    assert (
+        "NEW"
+        not in installation.as_the_agent("plan", "gitsync", code=None).stacks["gitsync"]["message"]
+    )
+    said = installation.as_the_agent("sync", "--no-wait", "gitsync", code=1).out
+    assert "the variable NEW" in said  # No stack has brought the Secret.
+
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "more"}}
+    for key, code in (("TYPO", 1), ("NEW", 0)):
+        text = yaml.safe_dump(secret | {"stringData": {key: "dummy-token"}})
+        repo.commit({"gitsync/templates/more.yaml": text})
+        installation.as_the_agent("validate", code=code)
+
+
+def test_init_gives_a_folder_in_any_script_a_name_of_its_own(project, repo):
+    repo.commit({f"apps/{name}/a.yaml": file_manifest(name) for name in ("web", "商店", "仓库")})
+    names = project.run("init", repo.path, "--force", "--json").json["stacks"]
+    assert len(names) == 3 and all(name.startswith("apps/") for name in names)
+    project.run("validate")
+
+
 def test_bootstrap_again_keeps_what_was_committed(installation, project, repo):
     installation.bootstrap()
     commit = installation.commit({"name": "committed"}, image="gitsync:2", nodeSelector={"a": "b"})
@@ -94,8 +132,13 @@ def test_bootstrap_again_keeps_what_was_committed(installation, project, repo):
     )
     assert live["spec"]["template"]["spec"]["containers"][0]["image"] == "gitsync:2"
 
-    project.configure(stacks={"apps": {"path": "apps/*", "interval": "9m"}})
+    project.configure(
+        stacks={"apps": {"path": "apps/*", "interval": "9m", "vars": {"a": "${gitsync: 1}"}}}
+    )
+    commented = installation.file.read_text().replace("gitsync:2", "gitsync:2  # Pinned.")
+    repo.commit({"gitsync/installed.yaml": f"# Ask ops first.\n{commented}"})
     installation.bootstrap(image="gitsync:3")
+    assert all(comment in installation.file.read_text() for comment in ("# Ask ops", "# Pinned."))
     values = installation.values
     assert (values["image"], values["nodeSelector"]) == ("gitsync:3", {"a": "b"})
     assert (values["config"]["name"], values["config"]["stacks"]["apps"]["interval"]) == (

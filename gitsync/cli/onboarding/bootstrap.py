@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import gitsync
-from gitsync.cli.onboarding.reinstalling import merged_values
+from gitsync.cli.onboarding.reinstalling import edited, merged_values
 from gitsync.cli.output.data import Json
 from gitsync.cli.process import run_until_signal
 from gitsync.config.load import Loaded, load_config
@@ -204,7 +204,7 @@ class _Bootstrap:
         base = last.get("values") or values | {"image": committed.get("image")}
         values = base | values  # Leaving out --values takes nothing away.
         if (merged := merged_values(base, values, committed, where)) != committed:
-            files[_VALUES] = _as_yaml(merged)
+            files[_VALUES] = edited(files[_VALUES], committed, merged, where)
         if not last or base != values:
             files[_LAST] = _record(values, context)
         return files
@@ -226,8 +226,8 @@ class _Bootstrap:
         if done.status:
             raise GitsyncError(f"the chart does not render: {done.errors}")
         resources = [Resource(parsed.value, Origin(NAME)) for parsed in parse(done.output, NAME)]
-        stack = Stack(NAME, NAME, self.repository, GitRef(), StackSettings(path=self.path))
-        check_own_settings(stack, resources)
+        settings = StackSettings(path=self.path, namespace=self.namespace)
+        await check_own_settings(Stack(NAME, NAME, self.repository, GitRef(), settings), resources)
         return resources
 
     async def _push(

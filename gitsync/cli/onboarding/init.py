@@ -222,14 +222,17 @@ def _without_overlaps(candidates: list[_Candidate], left_out: dict[str, str]) ->
     return kept
 
 
+def _as_name(folder: str) -> str:
+    """Never empty, or the stack would be named as the group of its siblings is."""
+    if not folder.isascii():  # Spelled as in a domain name, so that no two become the same.
+        folder = f"xn--{folder.encode('punycode').decode()}"
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", folder).strip("._-") or "folder"
+
+
 def _definitions(candidates: list[_Candidate]) -> dict[str, dict[str, Any]]:
     definitions: dict[str, dict[str, Any]] = {}
     for candidate in candidates:
-        parts = (
-            re.sub(r"[^A-Za-z0-9._-]+", "-", part).strip("._-")
-            for part in candidate.path.split("/")
-        )
-        name = "/".join(filter(None, parts)) or "main"
+        name = "/".join(map(_as_name, candidate.path.split("/"))) if candidate.path else "main"
         while name in definitions:
             name += "-2"
         definitions[name] = {

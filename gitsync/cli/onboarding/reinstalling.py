@@ -5,6 +5,8 @@ from typing import Any
 from gitsync.model.errors import UsageError
 from gitsync.model.fields import FieldPath, format_path
 from gitsync.model.resource import Document
+from gitsync.model.writing import to_yaml
+from gitsync.review.splice import NotEditable, remove_field, set_field
 
 _ABSENT: Any = object()
 
@@ -32,3 +34,15 @@ def merged_values(last: Document, now: Document, committed: Document, file: str)
 
     result: Document = merged((), last, now, committed)
     return result
+
+
+def edited(source: bytes, committed: Document, values: Document, file: str) -> bytes:
+    """The committed file with these values, and with its comments and layout."""
+    try:
+        for key, value in values.items():
+            source = set_field(source, file, 0, (key,), value, is_data=False)
+        for key in committed.keys() - values.keys():
+            source = remove_field(source, file, 0, (key,))
+    except NotEditable:  # As where an anchor shares the value with another key.
+        return to_yaml([values]).encode()
+    return source

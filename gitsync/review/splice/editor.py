@@ -18,13 +18,16 @@ from gitsync.review.splice.layout import Node
 _EXPRESSION = re.compile(r"\$\{\s*gitsync\s*:")
 
 
-def set_field(source: bytes, file: str, document: int, path: FieldPath, value: Any) -> bytes:
+def set_field(
+    source: bytes, file: str, document: int, path: FieldPath, value: Any, *, is_data: bool = True
+) -> bytes:
     """The source with JSON data at the path. Missing keys and named items on the way are added.
 
-    `document` counts as `Origin.document` does. None is written as null.
+    `document` counts as `Origin.document` does. None is written as null. A value that `is_data`
+    is refused if it would be read as an expression.
     """
     editor = _Editor(source, file, document, path)
-    editor.set(value)
+    editor.set(value, is_data=is_data)
     return editor.source
 
 
@@ -80,12 +83,12 @@ class _Editor:
         if isinstance(root, dict) and isinstance(root.get("sops"), dict):
             raise self._refusal("the file is encrypted with SOPS")
 
-    def set(self, value: Any) -> None:
+    def set(self, value: Any, *, is_data: bool) -> None:
         try:
             value = json.loads(json.dumps(value, allow_nan=False))
         except (TypeError, ValueError, RecursionError):
             raise self._refusal("the new value is not JSON data") from None
-        if _has_expression(value):
+        if is_data and _has_expression(value):
             raise self._refusal("the new value would be read as an expression")
         steps, old = self._follow()
         if len(steps) == len(self._path):
