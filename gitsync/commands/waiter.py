@@ -13,6 +13,7 @@ from gitsync.controller.health import has_long_outage
 from gitsync.model.change import Change
 from gitsync.model.plan import count_done
 from gitsync.model.provider import Health
+from gitsync.model.secrets import of_stack
 from gitsync.model.status import ChangeReport, StackStatus, State
 from gitsync.model.triggers import ReconcileRequest, Trigger
 from gitsync.status.outcomes import IN_SYNC, with_health
@@ -103,10 +104,12 @@ class SyncWaiter:
             return status
         summary = count_done(change.action for change in done)
         rest = status.message.removeprefix(IN_SYNC).lstrip("; ")
+        with of_stack(name):
+            reports = [ChangeReport.of(change) for change in done]
         return status.model_copy(
             update={
                 "message": "; ".join(filter(None, (summary, rest))),
-                "changes": [*map(ChangeReport.of, done), *status.changes],
+                "changes": [*reports, *status.changes],
                 "done": len(done),
             }
         )

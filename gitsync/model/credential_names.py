@@ -22,15 +22,17 @@ def _words(text: str) -> frozenset[str]:
 NAME_HINTS = (
     *("pass", "pw", "secret", "token", "key", "cred", "auth", "salt", "pepper", "psk", "cookie"),
     *("netrc", "userlist", "stringdata", "dockerconfig", "dockercfg", "bearer", "jwt"),
+    *("_pat", "-pat", "community", "securejson", "otlp"),
 )
 _PASSWORD = re.compile(
-    r"[a-z]*(?:passwords?|passwd|passphrase|passcode|apikeys?|secretkey|accesskey|privatekey)"
-    r"|(?:db|pg|require|store|key|smtp|admin|root|user|bind|ssh)?(?:pass|pwd|pw)"
-    r"|(?:access|auth|api|bearer|refresh)?token|(?:client|app|jwt)secret"
+    r"[a-z]*(?:passwords?|passwort|passwd|passphrase|passcode|apikeys?|secretkey|accesskey|privatekey)"
+    r"|(?!(?:by|(?:en)?com|sur|over|under|tres|multi|low|high|band|ask)pass)[a-z]*pass"
+    r"|[a-z]*(?:pwd|token)"
+    r"|(?:db|pg|store|key|smtp|admin|root|user|bind|ssh)?pw|(?:client|app|jwt)secret"
     r"|masterauth|authorization|psk|pepper|netrc|userlist|dockerconfigjson|dockercfg"
 )
 _MAY_BE_CREDENTIAL = _words("secret secrets tokens credential credentials creds auth salt cookie")
-_MAY_BE_CREDENTIAL |= _words("bearer jwt")
+_MAY_BE_CREDENTIAL |= _words("bearer jwt pat community")
 _BEFORE_KEY = _words(
     "api access secret private license licence encryption encrypt signing master account auth app "
     "application shared preshared session hmac jwt admin integration subscription unseal storage "
@@ -39,16 +41,16 @@ _BEFORE_KEY = _words(
 _BEFORE_SECRET = _words(
     "client app api jwt session cookie signing shared consumer hmac csrf access encryption"
 )
-# `existingSecret` names a Secret, `passwordKey` a key in one, and `publicKey` is no secret.
-_REFERRING = _words("existing pull public pub csi")
+# `existingSecret` names a Secret, and `existingSecretKey` a key in one.
+_REFERRING = _words("existing csi")
 _SECRET_REFERRING = _words("tls ssl ca cert certs certificate k8s kube kubernetes config external")
 _HARMLESS_KEY = _words(
-    "host cache topology label annotation partition sort hash range primary foreign object s3 kms "
-    "idempotency site publishable authorized gpg ssh group dedup lock state"
+    "host cache topology label annotation partition sort hash range primary foreign object kms "
+    "idempotency site publishable authorized public pub gpg group dedup lock state"
 )
 _SWITCH = _words(
     "use enable disable allow require create generate show skip is has mount automount min max "
-    "proxy fastcgi uwsgi grpc scgi first second single multi"
+    "proxy fastcgi uwsgi grpc scgi first second single multi eos bos pad unk"
 )
 # What may follow a credential's name and still leave it the credential itself.
 _NEUTRAL = _words(
@@ -71,14 +73,17 @@ _LONGEST_HARMLESS = 512
 _HARMLESS = re.compile(
     r"""(?i:true|false|yes|no|on|off|null|none|nil|enabled?|disabled?|required|optional|auto)
       | [01~] | -1 | [^\w]{1,2} | \*+
-      | (?:\d+(?:\.\d+)?\ ?(?:ns|us|µs|ms|s|m|h|d|w|y|(?:sec|second|min|minute|hour|day)s?))+
+      | (?i:argon2(?:id|i|d)?|[bs]crypt|pbkdf2(?:[-_]sha\d+)?|(?:scram-)?sha-?(?:1|256|512)|md5)
+      | (?:(?:\d{1,5}|\d{4,9}00)(?!\d)(?:\.\d+)?\ ?
+           (?:ns|us|µs|ms|s|m|h|d|w|y|(?:sec|second|min|minute|hour|day)s?))+
       | P(?:\d+[YMWD])*(?:T(?:\d+[HMS])+)?
       | (?:(?i:bearer|basic|token)\ )?                           # To be filled in elsewhere.
-        (?: \.{3} | \$\{[^{}]*\} | \$\(.*\) | \$[A-Z_][A-Z0-9_]* | \$[a-z_]+ | \$__\w+\{.*\}
+        (?: \.{3} | \$\{[^{}]*\} | \$\(.*\) | `.+\ .+` | \$[0-9@*] | \$[A-Za-z_]\w*
+          | \$__\w+\{.*\}
           | \$?\{\{.*\}\} | %\(\w+\)s | %[A-Z_]+% | %[sv]
           | \{[A-Za-z_.:]*\} | <[A-Za-z][\w\ :/\#.-]*> | __[A-Z_]+__ )
-      | [\w-]+\.(?:ya?ml|json|pem|key|crt|conf|txt|p12|jks)
-      | \$\(\w+\ .* | \$\{\w+:-\$.* | \{\{-?\ .*              # A command or a template begins.
+      | (?:[A-Z]:|~)?[\w./\\-]+\.(?:ya?ml|json|pem|key|crt|conf|txt|p12|pfx|jks)
+      | (?:\$\(|`)[a-z]+\ .* | \$\{\w+:-\$.* | \{\{-?\ .*        # A command or a template begins.
       | \$[a-z][a-z0-9-]*[.:][a-zA-Z.:_-]+                       # Argo CD's way to name a Secret.
       | \([a-z\ ]+\)(?:\ \([a-z]+\))?                            # gitsync's own stand-ins.
       | ENC\[.*\] | (?:vault:|ref\+|arn:aws|op://|env:|file:|projects/|os\.environ)\S+
@@ -91,6 +96,12 @@ _HARMLESS = re.compile(
     """,
     re.VERBOSE,
 )
+_VARIABLE = re.compile(r"(?:(?i:bearer|basic|token) )?\$([A-Za-z_]\w*)")
+# A path, or a name with marks around it. A password may look so by chance.
+_DRESSED_NAME = re.compile(r"(?:[<{%]|\$\(|env:|file:)[\w ./:#-]+[>}%)]?|[\w~./\\-]+")
+_SECRET_NAME_WORDS = _words(
+    "secret secrets credentials creds login auth tls cert config env db database token key keys"
+)
 _DEFAULTED = re.compile(r"\$\{\w+:[-=]?(?![-=?\ ])[^{}$]+\}")
 _PLAIN_PART = re.compile(r"(?:[a-z]+|[A-Z]+)\d{0,3}|(?:[A-Z]?[a-z]{2,}+\d?)++[A-Z]*|\d{1,4}|k[38]s")
 _OBJECT_NAME = re.compile(r"[a-z]{2,}[0-9]?[a-z]*(?:[-./][a-z0-9]{1,20})+")
@@ -101,7 +112,9 @@ def _suspicion(name: str) -> Suspicion:
     words = [word.lower() for word in _WORD.findall(name.rpartition("/")[2])]
     while len(words) > 1 and words[-1] in _NEUTRAL:
         words.pop()
-    if not words or words[-1] in _DESCRIBING or _REFERRING.intersection(words):
+    if words[-1:] == ["user"] and _has_password(words):  # The user's password, or its user.
+        return Suspicion.SOME
+    if not words or words[-1] in _DESCRIBING:
         return Suspicion.NONE
     if name.lower().replace("_", "") in ("secretstring", "secretvalue", "secretdata"):
         return Suspicion.STRONG
@@ -110,9 +123,13 @@ def _suspicion(name: str) -> Suspicion:
     *earlier, last = words
     before = earlier[-1] if earlier else ""
     if _PASSWORD.fullmatch(last):
-        if before in _SWITCH and last in ("pass", "token"):
-            return Suspicion.NONE if last == "pass" else Suspicion.SOME
-        return Suspicion.STRONG
+        if before in _SWITCH and last == "pass":  # `proxy_pass` is nginx's, `PROXY_PASS` is not.
+            return Suspicion.SOME if name.isupper() else Suspicion.NONE
+        is_setting = last == "token" and (before in _SWITCH or earlier[:1] in (["max"], ["min"]))
+        names_a_key = "existing" in earlier and "secret" in earlier
+        return Suspicion.SOME if is_setting or names_a_key else Suspicion.STRONG
+    if _REFERRING.intersection(words) or (before == "pull" and last.startswith("secret")):
+        return Suspicion.NONE
     if last in ("key", "keys"):
         if before in _BEFORE_KEY:
             # Charts say which key of a Secret to read with `passwordSecretKey` and the like.
@@ -134,7 +151,8 @@ def _suspicion(name: str) -> Suspicion:
         is_variable = name.isupper() and "password" in earlier and len(words) > 2
         is_account = is_variable and last in ("admin", "root", "replica", "readonly")
         return Suspicion.STRONG if is_account else Suspicion.SOME
-    return Suspicion.NONE
+    is_login = last == "headers" and "otlp" in earlier  # OpenTelemetry's way to give one.
+    return Suspicion.SOME if last.endswith("secret") or is_login else Suspicion.NONE
 
 
 def _has_password(words: list[str]) -> bool:
@@ -152,14 +170,42 @@ def is_credential(value: str, suspicion: Suspicion) -> bool:
     if not (suspicion and value) or is_harmless(value):
         return False
     if suspicion is Suspicion.LIKELY:
-        return not re.fullmatch(r"[a-z]++\d?(?:-[a-z]++\d?)++", value)
+        return not _names_a_secret(value)
     return suspicion is Suspicion.STRONG or looks_made_up(value)
+
+
+def _names_a_secret(value: str) -> bool:
+    """Like `db-login` or `prod/shop/db`, and unlike a passphrase."""
+    if not re.fullmatch(r"[a-z]++\d?(?:[-/][a-z]++\d?)++", value):
+        return False
+    return "/" in value or not _SECRET_NAME_WORDS.isdisjoint(value.split("-"))
 
 
 def is_harmless(value: str) -> bool:
     if len(value) > _LONGEST_HARMLESS:
         return value.startswith("ENC[")
-    return bool(_HARMLESS.fullmatch(value)) and not _DEFAULTED.fullmatch(value)
+    if not _HARMLESS.fullmatch(value) or _DEFAULTED.fullmatch(value):
+        return False
+    if variable := _VARIABLE.fullmatch(value):
+        return _is_variable_name(variable[1])
+    if re.fullmatch(r"<[A-Za-z]+\d\w*>", value):
+        return bool(suspicion_of(value))
+    return not (_DRESSED_NAME.fullmatch(value) and _has_generated_part(value))
+
+
+def _is_variable_name(name: str) -> bool:
+    """Whether `$name` is more likely a variable than a password such as `$ecretsauce`."""
+    if not all(_PLAIN_PART.fullmatch(part) or len(part) < 6 for part in name.split("_")):
+        return False
+    return "_" in name or len(name) < 5 or bool(suspicion_of(name))
+
+
+def _has_generated_part(value: str) -> bool:
+    parts = re.findall(r"[A-Za-z0-9]{8,}", value)
+    is_duration = re.fullmatch(r"P[\dYMWDTHS]+", value)
+    return not is_duration and any(
+        part != part.lower() and not _PLAIN_PART.fullmatch(part) for part in parts
+    )
 
 
 def looks_made_up(value: str) -> bool:

@@ -8,13 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gitsync.model.credential_names import Suspicion, is_credential, looks_made_up, suspicion_of
-from gitsync.model.credential_text import (
-    NAME_FIELDS,
-    VALUE_FIELDS,
-    credentials_in,
-    suspicion_of_label,
-)
+from gitsync.model.credential_fields import NOWHERE, Place, is_plain_key
+from gitsync.model.credential_names import Suspicion, is_credential, looks_made_up
+from gitsync.model.credential_text import credentials_in
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldChange, FieldPath, Where, parse_path, position_in
 from gitsync.model.secrets import MASK
@@ -23,18 +19,6 @@ from gitsync.model.trees import mapped
 
 CHANGED = f"{MASK} (changed)"  # In a text of several lines, whose diff would otherwise be empty.
 
-# Below these, a name such as `password` is the name of a label, a schema's field or ciphertext.
-_NO_VALUES = (
-    "labels",
-    "matchLabels",
-    "selector",
-    "nodeSelector",
-    "encryptedData",
-    "secretKeys",
-    "fieldsV1",
-)
-_REFERENCE_FIELDS = ("key", "name", "namespace", "kind", "type", "property", "description")
-_ITSELF = ("value", "values", "plain", "plaintext", "literal", "inline", "raw", "content")
 _SMALLEST_PIN = 1000
 _LONGEST_CACHED = 256
 
@@ -49,65 +33,14 @@ class Credential(NamedTuple):
         return [str(self.value)[start:end] for start, end in self.spans]
 
 
-class _Place(NamedTuple):
-    """What the fields above a value say about it."""
-
-    suspicion: Suspicion = Suspicion.NONE
-    holds_secrets: bool = False  # It is a Secret's data, whatever its keys are called.
-    holds_names: bool = False
-
-    def below(self, key: str, siblings: Any) -> "_Place":
-        if self.holds_secrets:
-            return self
-        if self is _NOWHERE and _is_plain_key(key):
-            return self
-        if key == "stringData" or (key == "data" and siblings.get("kind") == "Secret"):
-            return _Place(Suspicion.STRONG, holds_secrets=True)
-        if self.holds_names or key in _NO_VALUES:
-            return _Place(holds_names=True)
-        if key in _REFERENCE_FIELDS or _names_a_key(key, siblings):
-            return _NOWHERE
-        suspicion, lowered = suspicion_of(key), key.lower()
-        if lowered in VALUE_FIELDS:
-            labels = (v for k, v in siblings.items() if str(k).lower() in NAME_FIELDS)
-            suspicion = max((suspicion_of_label(str(label)) for label in labels), default=suspicion)
-        if lowered in _ITSELF:
-            suspicion = max(suspicion, self.suspicion)
-        elif self.suspicion is Suspicion.STRONG:  # Such as `passwords: {alice: …}`.
-            suspicion = max(suspicion, suspicion_of(f"password_{key}"))
-        return _Place(suspicion) if suspicion else _NOWHERE
-
-    def after(self, earlier: Any) -> "_Place":
-        """Of a list's item. In a command line, the item before it may be its option."""
-        if isinstance(earlier, str) and earlier.startswith("-") and "=" not in earlier:
-            return self._replace(suspicion=max(self.suspicion, suspicion_of(earlier)))
-        return self
-
-
-_NOWHERE = _Place()
-
-
-@lru_cache(maxsize=8192)
-def _is_plain_key(key: str) -> bool:
-    """Whether it says nothing about what is below it, as is true of nearly all."""
-    is_special = key in ("data", "stringData", *_NO_VALUES) or key.lower() in VALUE_FIELDS
-    return not (is_special or suspicion_of(key))
-
-
 @lru_cache(maxsize=8192)
 def _is_plain_path(path: str) -> bool:
     segments = _segments(path)
     keys = (segment for segment in segments if isinstance(segment, str))
-    return all(map(_is_plain_key, keys)) and not isinstance(segments[-1], int)
+    return all(map(is_plain_key, keys)) and not isinstance(segments[-1], int)
 
 
-def _names_a_key(key: str, siblings: Any) -> bool:
-    """Whether it is like an ExternalSecret's `secretKey`, which says where a credential is."""
-    beside = ("remoteRef", "secretName", "existingSecret", "secretPath", "name")
-    return key.endswith("Key") and key.startswith("secret") and bool(siblings.keys() & beside)
-
-
-def _found(value: Any, path: FieldPath, place: _Place) -> Iterator[Credential]:
+def _found(value: Any, path: FieldPath, place: Place) -> Iterator[Credential]:
     if isinstance(value, str):
         spans = _spans(value, place.suspicion)
         if spans:
@@ -156,7 +89,7 @@ _short_spans = lru_cache(maxsize=20_000)(_any_spans)  # Most values recur, as `a
 
 def credentials_of(document: Any) -> list[Credential]:
     """The fields that hold a credential, or a copy of one that is unmistakable."""
-    found = {credential.path: credential for credential in _found(document, (), _NOWHERE)}
+    found = {credential.path: credential for credential in _found(document, (), NOWHERE)}
     if copies := _finder_of(found.values()):
 
         def note(path: FieldPath, leaf: Any) -> None:
@@ -198,7 +131,7 @@ def shown_fields(fields: Iterable[FieldChange], *documents: Any) -> Iterator[tup
     """
     fields = list(fields)
     wholes = [document for document in documents if document] if fields else []
-    copies = _finder_of(found for whole in wholes for found in _found(whole, (), _NOWHERE))
+    copies = _finder_of(found for whole in wholes for found in _found(whole, (), NOWHERE))
     # OpenTofu's paths begin below `spec`.
     wholes += [whole["spec"] for whole in wholes if isinstance(whole.get("spec"), dict)]
     for field in fields:
@@ -212,7 +145,7 @@ def shown_field(
     path: str, before: Any, after: Any, documents: Sequence[Any] = ()
 ) -> tuple[Any, Any]:
     """One field's two values as people may see them."""
-    place = _NOWHERE
+    place = NOWHERE
     if not _is_plain_path(path):
         places = (_place_of(path, document) for document in documents or [None])
         place = max(places, key=lambda place: (place.suspicion, place.holds_names))
@@ -257,8 +190,8 @@ def _segments(path: str) -> FieldPath:
         return (path,)
 
 
-def _place_of(path: str, document: Any) -> _Place:
-    place = _NOWHERE
+def _place_of(path: str, document: Any) -> Place:
+    place = NOWHERE
     label: dict[str, str] = {}
     for segment in _segments(path):
         if isinstance(segment, str):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from gitsync.model.credentials import credentials_of, without_credentials
 from gitsync.model.fields import FieldPath, parse_path, position_in, value_at
 from gitsync.model.resource import Document, Resource
-from gitsync.model.secrets import MASK, mask_all, remember, remember_word
+from gitsync.model.secrets import MASK, mask_all, remember_field, remember_word
 
 _LAST_APPLIED = ("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration")
 
@@ -36,9 +36,9 @@ def remember_secrets(resources: Sequence[Resource]) -> None:
     for resource in resources:
         for path in secret_fields(resource):
             if (value := value_at(resource.body, path)) is not None:
-                remember(str(value))
+                remember_field(str(value))
                 with suppress(ValueError):
-                    remember(base64.b64decode(str(value), validate=True))
+                    remember_field(base64.b64decode(str(value), validate=True))
 
 
 def masked_body(resource: Resource) -> Document:

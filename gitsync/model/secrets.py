@@ -1,14 +1,17 @@
 """Masking by value. Parsers and servers quote their input, so all outgoing text passes here.
 
 The register is one for the process, because logs are. What could be an ordinary word is kept by
-stack instead, and masked only in what programs and servers say about that stack.
+stack instead. A short one is masked only in what programs and servers say about that stack. A
+longer one is masked in all that may be about that stack, but for the names of resources.
 """
 
 import base64
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 from gitsync.model.credential_text import credentials_in, shaped_credentials
@@ -18,6 +21,10 @@ MASK = "(secret)"
 RECOGNISABLE = 6  # Masking shorter values everywhere would hide ordinary words.
 _SHORTEST_UNUSUAL = 4
 _BOOLEANS = ("true", "false")
+# Like `postgres` or `production`: short, in small letters, and with vowels where words have them.
+_ORDINARY_WORD = re.compile(rb"(?!.*[^aeiouy]{5})(?=.*[aeiouy].*[aeiouy]|.{6,7}$)[a-z]{6,11}")
+_LONGEST_ENCODED_WORD = 16
+_RESOURCE_NAME = re.compile(r"(?<![\w/:=@.-])[A-Z][A-Za-z0-9]++(?:/[a-z0-9][a-z0-9.-]*+){1,2}")
 
 
 @dataclass
@@ -27,12 +34,14 @@ class _StackWords:
     known: set[str] = field(default_factory=set)
     all: Finder = field(default_factory=lambda: Finder(1, whole_words=True))
     unusual: Finder = field(default_factory=lambda: Finder(_SHORTEST_UNUSUAL, whole_words=True))
+    ordinary: Finder = field(default_factory=lambda: Finder(RECOGNISABLE))
 
 
 @dataclass
 class _Register:
     known: set[bytes] = field(default_factory=set)
     values: Finder = field(default_factory=lambda: Finder(RECOGNISABLE))
+    ordinary: Finder = field(default_factory=lambda: Finder(RECOGNISABLE))  # Of all stacks.
     by_stack: dict[str, _StackWords] = field(default_factory=dict)
 
 
@@ -85,13 +94,41 @@ def remember(value: str | bytes) -> None:
         _register.known.add(raw)
 
 
+def remember_field(value: str | bytes) -> None:
+    """Like `remember`, for a value that a stack declares. An ordinary word is kept to that stack.
+
+    People encrypt whole files and sections, and with them words that other stacks use in the open.
+    """
+    raw = value.encode(errors="replace") if isinstance(value, str) else value
+    word = _ordinary_word(raw)
+    if not (word and _stack.get()):
+        remember(value)
+    elif _is_remembering.get():
+        forms = spellings(word) | spellings(raw)
+        _own_words().ordinary.add(forms)
+        _register.ordinary.add(forms)
+
+
+def _ordinary_word(raw: bytes) -> bytes | None:
+    """The word that this is, also in base64, or after it was itself taken for base64."""
+    if len(raw) > _LONGEST_ENCODED_WORD:
+        return None
+    forms = [raw, base64.b64encode(raw)]
+    with suppress(ValueError):
+        forms.append(base64.b64decode(raw, validate=True))
+    return next(filter(_ORDINARY_WORD.fullmatch, forms), None)
+
+
+def _own_words() -> _StackWords:
+    stack = _stack.get()
+    return _register.by_stack.get(stack) or _register.by_stack.setdefault(stack, _StackWords())
+
+
 def remember_word(text: str) -> None:
     """Mask this value as a whole word, in what is said about the current stack."""
     if not (_stack.get() and _is_remembering.get() and text.strip()):
         return
-    words = _register.by_stack.get(_stack.get()) or _register.by_stack.setdefault(
-        _stack.get(), _StackWords()
-    )
+    words = _own_words()
     if text not in words.known:
         forms = _word_spellings(text)
         words.all.add(forms)
@@ -116,13 +153,35 @@ def is_unusual(word: str) -> bool:
 
 def mask(text: str) -> str:
     """The text without any remembered value, in time that does not grow with their number."""
+    return _masked(text, [*_register.values.spans(text), *_ordinary_words(text)])
+
+
+def mask_report(text: str) -> str:
+    """For text made from reports, in which each stack's ordinary words are masked already."""
     return _masked(text, _register.values.spans(text))
+
+
+def _ordinary_words(text: str) -> list[Span]:
+    """Those of this stack and of the stack that declares it. Outside any stack, those of all."""
+    stack = _stack.get()
+    if not (stack and _register.ordinary):
+        return list(_register.ordinary.spans(text))
+    names = accumulate(stack.split("/"), lambda above, name: f"{above}/{name}")
+    owners = filter(None, map(_register.by_stack.get, names))
+    return [span for words in owners for span in words.ordinary.spans(text)]
+
+
+def _ordinary_words_outside_names(text: str) -> list[Span]:
+    if not _register.ordinary:
+        return []
+    return _ordinary_words(_RESOURCE_NAME.sub(lambda name: "_" * len(name[0]), text))
 
 
 def mask_message(text: str) -> str:
     """For gitsync's own words, which may quote anything: also masks unmistakable credentials."""
     words = _register.by_stack.get(_stack.get()) if _is_remembering.get() else None
     spans = [*_register.values.spans(text), *shaped_credentials(text)]
+    spans += _ordinary_words_outside_names(text)
     return _masked(text, [*spans, *(words.unusual.spans(text) if words else ())])
 
 
@@ -132,6 +191,7 @@ def mask_output(text: str, also: Iterable[str] = ()) -> str:
     Call it before the text is cut or rewrapped, and before gitsync's own words are added.
     """
     spans = [*_register.values.spans(text), *credentials_in(text, is_prose=True)]
+    spans += _ordinary_words(text)
     if _is_remembering.get() and (words := _register.by_stack.get(_stack.get())):
         spans += words.all.spans(text)
     more = Finder(1, whole_words=True)

@@ -10,7 +10,7 @@ from gitsync.controller.engine import Engine
 from gitsync.model.change import Cause
 from gitsync.model.plan import Ruling, count_planned, some_of
 from gitsync.model.provider import Health
-from gitsync.model.secrets import mask
+from gitsync.model.secrets import mask_message, of_stack
 from gitsync.model.snapshot import WORKING_TREE
 from gitsync.model.state import StackState
 from gitsync.model.status import StackStatus, State
@@ -19,8 +19,9 @@ from gitsync.model.triggers import Trigger
 
 async def explain(engine: Engine, status: StackStatus) -> list[str]:
     """Whole sentences, the most important first. They are text, never markup."""
-    first, *rest = _Explanation(engine, status).sentences()
-    return list(map(mask, (first, *await _origin(engine, status), *rest)))
+    with of_stack(status.name):
+        first, *rest = _Explanation(engine, status).sentences()
+        return list(map(mask_message, (first, *await _origin(engine, status), *rest)))
 
 
 async def _origin(engine: Engine, status: StackStatus) -> list[str]:
@@ -175,8 +176,8 @@ class _Explanation:
         """Without what has a sentence of its own."""
         status, condition = self._status, self._stored.condition
         message = status.message.partition("; the repository cannot be fetched: ")[0]
-        message = message.removesuffix(mask(f"; {condition.health}: {condition.reason}"))
-        message = message.removeprefix(mask(f"degraded: {condition.reason}; "))
+        message = message.removesuffix(mask_message(f"; {condition.health}: {condition.reason}"))
+        message = message.removeprefix(mask_message(f"degraded: {condition.reason}; "))
         return message.removeprefix(f"{status.state}: ")
 
     @property

@@ -11,6 +11,7 @@ from gitsync.model.errors import GitsyncError
 from gitsync.model.plan import TargetKey, some_of
 from gitsync.model.provider import Access, HasNamespaces, Scope
 from gitsync.model.resource import Rendered, Resource
+from gitsync.model.secrets import of_stack
 from gitsync.model.wording import did_you_mean
 from gitsync.plan.annotations import Directives, directives_of
 from gitsync.plan.declared import Declaration, Declared
@@ -37,7 +38,8 @@ class Declarations:
             resources = [draft.resource for draft in drafts]
             resources += [declared.resource for declared in upstream if declared.target == target]
             scope = Scope(stack.name, rendered.namespace)
-            identities = await self._targets[target].identify(resources, scope, access)
+            with of_stack(stack.name):  # Another stack's pass may be asking.
+                identities = await self._targets[target].identify(resources, scope, access)
             for draft, identity in zip(drafts, identities, strict=False):
                 _add(
                     by_key,

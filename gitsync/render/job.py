@@ -133,7 +133,7 @@ def _data_of(body: Document, secret_paths: Sequence[str], where: object) -> dict
                 hidden = is_secret or format_path((section, key)) in secret_paths
                 data[key] = Datum(text + "", hidden)
                 if hidden:
-                    secrets.remember(text)
+                    secrets.remember_field(text)
     except (ValueError, TypeError, AttributeError):
         cause = f"the data of {body['kind']}/{body['metadata']['name']} is not valid"
         raise GitsyncError(cause, where=where, remedy="Quote values; encode a Secret's.") from None

@@ -317,7 +317,7 @@ def _is_inline(text: str) -> bool:
 
 
 def _remember_assignment(text: str) -> None:
-    secrets.remember(text.split("=", 1)[-1].strip("\"'"))
+    secrets.remember_field(text.split("=", 1)[-1].strip("\"'"))
 
 
 def _each(value: Any) -> list[Any]:

@@ -20,9 +20,9 @@ def remember_secret(document: Any) -> None:
 def remember_values(value: Any) -> None:
     """Mask every value at or below this one, and what it decodes to if it is base64."""
     for text in map(str, scalars(value)):
-        secrets.remember(text)
+        secrets.remember_field(text)
         with contextlib.suppress(ValueError):
-            secrets.remember(base64.b64decode("".join(text.split()), validate=True))
+            secrets.remember_field(base64.b64decode("".join(text.split()), validate=True))
 
 
 def refuse_encrypted(document: Any, where: object) -> None:

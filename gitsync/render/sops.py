@@ -93,7 +93,7 @@ class Decryptor:
                 return Plain(clear, decoy_bytes(clear))
             text = clear.decode(errors="replace")
             for line in text.splitlines():
-                secrets.remember(line.partition("=")[2])
+                secrets.remember_field(line.partition("=")[2])
         decoys = re.sub(r"=(.*)", lambda found: f"={decoy(found[1])}", text)
         return Plain(text.encode(), (decoys if form == "dotenv" else decoy(text)).encode())
 
@@ -172,7 +172,7 @@ def _opened(sealed: Parsed, clear: Any, path: str) -> Opened:
         raise _malformed(path)
     secret = encrypted.difference(_public(value))
     for at in secret:
-        secrets.remember(str(value_at(value, at)))
+        secrets.remember_field(str(value_at(value, at)))
     return Opened(replace(sealed, value=value), secret)
 
 

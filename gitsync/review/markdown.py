@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from gitsync.model.secrets import mask
+from gitsync.model.secrets import mask_report
 
 _CONTROL = re.compile(
     "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"  # Line breaks too.
@@ -89,7 +89,7 @@ class Page:
         return True
 
     def _shown(self, text: str) -> str:
-        return mask(text) if self._masked else text
+        return mask_report(text) if self._masked else text
 
     def _inert(self, text: str) -> str:
         """Masked first: escaping or cutting a secret would keep it from being recognised."""

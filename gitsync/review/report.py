@@ -11,7 +11,7 @@ from gitsync.discovery.desired import DesiredState
 from gitsync.model.change import Action, Cause, Change
 from gitsync.model.forge import StatusState
 from gitsync.model.plan import Ruling, count_planned
-from gitsync.model.secrets import MASK
+from gitsync.model.secrets import MASK, of_stack
 from gitsync.model.status import ChangeReport, State
 from gitsync.model.wording import counted
 from gitsync.status.outcomes import waits_in_words
@@ -55,8 +55,9 @@ class StackReport(BaseModel):
             everything = [c for c in everything if c.action is not Action.ADOPT or c.fields]
         elif state and state.content != state.in_force and plan.changes and not is_merged:
             notes.append("includes changes of the base branch that are not applied yet")
-        changes = _reports(c for c in everything if c.cause is not Cause.DRIFT)
-        drift = _reports(c for c in everything if c.cause is Cause.DRIFT)
+        with of_stack(preview.status.name):
+            changes = _reports(c for c in everything if c.cause is not Cause.DRIFT)
+            drift = _reports(c for c in everything if c.cause is Cause.DRIFT)
         changes, overwritten = _apart_from(changes, state.outcome.changes if state else [])
         if status.state is State.PAUSED:
             notes.append("the stack is paused, so nothing is applied until it is resumed")

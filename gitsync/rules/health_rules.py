@@ -6,10 +6,11 @@ from functools import partial
 
 from gitsync.config.rules import LIVE_RESOURCE, HealthRuleSettings
 from gitsync.model.checks import HealthRule
+from gitsync.model.credentials import without_credentials
 from gitsync.model.predicates import Facts, Unevaluable
 from gitsync.model.provider import Condition, Health
 from gitsync.model.resource import Document, Ref
-from gitsync.model.secrets import mask
+from gitsync.model.secrets import mask, mask_all
 
 _LONGEST_REASON = 300
 
@@ -28,9 +29,11 @@ def _condition(rule: HealthRuleSettings, live: Document) -> Condition:
     facts = Facts(LIVE_RESOURCE, {"resource": live})
 
     def ailing(health: Health, reason: str) -> Condition:
-        with suppress(Unevaluable):
-            told = rule.reason and facts.value(rule.reason)
-            reason = str(told or reason)
+        if rule.reason:
+            # It is given no credential, as it may cut or encode one beyond recognition.
+            shown = Facts(LIVE_RESOURCE, {"resource": mask_all(without_credentials(live))})
+            with suppress(Unevaluable):
+                reason = str(shown.value(rule.reason) or reason)
         return Condition(health, mask(reason)[:_LONGEST_REASON])
 
     with suppress(Unevaluable):

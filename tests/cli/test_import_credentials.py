@@ -63,6 +63,9 @@ def test_live_credentials_stay_out_of_the_files_and_stay_live(
             assert done.err.count("Left to gitsync/ignore") == 3
             assert yaml.safe_load(written(out)["configmap-web.yaml"])["data"] == {"theme": "dark"}
             assert "fast" in written(out)["deployment-web.yaml"]
+        else:
+            sealed = {name: text.partition("\nsops:")[0] for name, text in written(out).items()}
+            assert [sealed[name].count("ENC[") for name in sorted(sealed)] == [1, 1, 2]
         repo.commit()
         assert adoptions(project) == {f"{kind}/web" for kind in kinds}
         project.run("sync", "--no-wait")
@@ -73,18 +76,35 @@ def test_live_credentials_stay_out_of_the_files_and_stay_live(
         remove(cluster, definition)
 
 
+def test_a_word_in_one_stacks_secret_stays_readable_in_another(
+    project, repo, namespace, key, on_cluster
+):
+    metadata = {"name": "db", "namespace": namespace}
+    login = {"kind": "Secret", "metadata": metadata, "stringData": {"user": "postgres"}}
+    settings = {"kind": "ConfigMap", "metadata": metadata, "data": {"image": "postgres:16"}}
+    copy = settings | {"metadata": metadata | {"name": "copy"}}
+    files = {"apps/shop/login": login, "apps/shop/copy": copy, "apps/other/settings": settings}
+    repo.commit({f"{path}.json": json.dumps({"apiVersion": "v1"} | files[path]) for path in files})
+    stacks = project.run("plan", "--json", code=None).stacks
+    assert "postgres" not in json.dumps(stacks["apps/shop"])
+    assert "postgres:16" in json.dumps(stacks["apps/other"])
+    markdown = project.run("plan", "--markdown", code=None).out
+    assert "postgres:16" in markdown and markdown.count("postgres") == 1
+
+
 def test_a_readable_host_file_with_a_password_is_encrypted_or_left_out(project, repo, key):
     project.settings["stacks"]["apps"]["sops"] = key.settings
     project.configure()
     (project.host / "app.conf").write_text("db_password = Plant-file-5z8w\n")
+    (project.host / "app.ini").write_text("[db]\r\npassword=Plant-wide\r\n", encoding="utf-16-le")
     (project.host / "motd").write_text("Change your password often.\n")
     out = repo.path / "apps/live"
     plain = project.run("import", "host", "--json")
-    assert list(plain.json["left_out"]) == ["File/app.conf"]
+    assert list(plain.json["left_out"]) == ["File/app.conf", "File/app.ini"]
     project.run("import", "host", "--out", out, "--age", key.recipient)
     assert "Plant" not in f"{written(out)}{plain.out}"
     repo.commit()
-    assert adoptions(project) == {"File/app.conf", "File/motd"}
+    assert adoptions(project) == {"File/app.conf", "File/app.ini", "File/motd"}
 
 
 def test_patches_values_and_substitutions_of_argo_cd_and_flux(

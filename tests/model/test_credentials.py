@@ -25,7 +25,8 @@ NAMES = """
     JWT_SECRET WEBHOOK_SECRET client_secret privateKey ENCRYPTION_KEY licenseKey Authorization
     RABBITMQ_ERLANG_COOKIE DB_PASSWORD_2 password.txt example.com/api-token SecretString
     GF_SECURITY_ADMIN_PASSWORD requirepass DB_PASS sasl_password secretAccessKey
-    REDIS_AUTH webhookSecret awsSecretKey NEXTAUTH_SECRET
+    REDIS_AUTH webhookSecret awsSecretKey NEXTAUTH_SECRET PUB_SUB_PASSWORD IMAGE_PULL_PASSWORD
+    PUBLIC_DB_PASSWORD EXISTING_DB_PASSWORD PULL_TOKEN GITHUBTOKEN MYSQLPASS PUB_SUB_API_KEY
 """
 
 TEXTS = [
@@ -59,6 +60,32 @@ TEXTS = [
     f"kind: Secret\nstringData:\n  anything: {P}\n",
     f'proxy_set_header Authorization "Basic {P}==";',
     *(f"ghp_{P * 4}", f"glpat-{P * 2}", f"eyJ{P}.eyJ{P}.{P}", f"me:$2y$10${P * 5}"),
+    # Lists and nesting.
+    *(
+        f"api_keys:\n  - first\n  - {P}",
+        f"tokens:\n- {P}",
+        f'{{"größe": 1, "apiKeys":["é","{P}"]}}',
+    ),
+    *(f'tokens = [\n\t"{P}",\n]', f"password:\r\n  # Ours\r\n  value: {P}", f"passwords: [{P}]"),
+    *(f'{{"password":\n  "{P}"}}', f'curl -d \'{{"tokens": ["{P}"]}}\' a', f'"tokens": ["{P}", @'),
+    *(f"secureJsonData:\n  any: {P}", f"passwords:\n  alice: {P}\n  bob: {{{{ .b }}}}"),
+    f'{{\n "name": "DB_PASSWORD",\n "type": "PLAINTEXT",\n "value": "{P}"\n}}',
+    f"- value: {P}\n  type: text\n  name: API_KEY",
+    # XML.
+    f"<property>\n <name>db.password</name><final>1</final> <value>{P}</value>\n</property>",
+    *(f'<property name="connection.password">{P}</property>', f"<password>\n {P}\n</password>"),
+    *(f"<password><![CDATA[a<b>{P}]]></password>", f'<wsse:Password Type="a">{P}</wsse:Password>'),
+    f"<apiKeys><item>a</item><item>{P}</item></apiKeys>",
+    f"<dict><key>Password</key><string>{P}</string></dict>",
+    # Directives and commands.
+    *(f"requirepass {P} # ours", f"ENV DB_PASSWORD {P}", f'SetEnv DB_PASSWORD "two {P}"'),
+    *(f"proxy_set_header X-Api-Key {P};", f"sentinel auth-pass main {P}", f"stats auth a:{P}"),
+    *(f"user a insecure-password {P} groups b", f"user app on >{P} ~*", f"ldapsearch -w {P}"),
+    *(f"mysqldump -h db \\\n  -p{P} shop", f'CREATE USER a IDENTIFIED BY "{P}";'),
+    *(f"smtp://me@corp.com:{P}@mail/", f"db:5432:shop:app:{P}", f"[db]\rpassword = {P}\r"),
+    *(f"A = os.getenv('DB_PASSWORD', '{P}')", f"password = decode('{P}')", f"GITHUB_PAT={P}"),
+    # Marks that may be a part of the value.
+    *(f"A=1 DB_PASSWORD=ab;{P}", f"password = ab #{P}", f"A=1 TOKEN=ab'{P}", f'password="ab"{P}'),
 ]
 
 DOCUMENTS = [
@@ -102,6 +129,13 @@ HARMLESS = yaml.safe_load(f"""
 - {{args: [--password-file, db.txt, --token, --verbose, --tls-secret=web, -p, "8080"]}}
 - {{ca: "-----BEGIN CERTIFICATE-----\\n{P}\\n-----END CERTIFICATE-----"}}
 - {{text: "- name: TOKEN\\n  valueFrom: {{}}\\n- value: fast\\n  name: MODE\\n"}}
+- {{TLS_PRIVATE_KEY: /tls.key, PRIVATE_KEY: certs/server.pem, AWS_SECRET: prod/shop/db}}
+- {{MAX_OUTPUT_TOKEN: "4096", PASSWORD_HASH: argon2id, BYPASS: cache, existingSecretPassword: db}}
+- {{script: "PASSWORD=\\"$1\\"\\nTOKEN=`cat /run/token`\\nPASS=$DB_PASS # Set above\\n"}}
+- {{nss: "passwd: files systemd\\n", sql: "CREATE TABLE u (\\n  password TEXT,\\n  a INT)"}}
+- {{code: "token = get_token()\\npassword = args.password\\napi_key = load_key()\\n"}}
+- {{xml: "<a><name>password.file</name><value>db</value><token/><user>me</user></a>"}}
+- {{token: 31536000s, refreshToken: 87600h, password: <your password>, apiKey: $API_KEY}}
 """)
 
 
@@ -109,6 +143,19 @@ HARMLESS = yaml.safe_load(f"""
 def test_a_name_gives_away_even_an_ordinary_word(name):
     shown = without_credentials({name: "sunshine", "env": [{"name": name, "value": "sunshine"}]})
     assert shown == {name: MASK, "env": [{"name": name, "value": MASK}]}
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["$UPER5ECRET", "$ecretsauce", "19840312d", f"<{P}>", "<hunter2>", f"$({P})", f"/a/{P}"],
+)
+def test_a_password_may_resemble_a_variable_a_duration_or_a_placeholder(value):
+    assert without_credentials({"DB_PASSWORD": value}) == {"DB_PASSWORD": MASK}
+
+
+def test_parsed_text_keeps_all_but_its_credentials():
+    text = "größe: 😀\r\napi_keys:\r\n- 'é😀'\r\n- {}\r\nuser: <a><token>{}</token><b>c</b></a>"
+    assert without_credentials(text.format(P, P)) == text.format(MASK, MASK).replace("é😀", MASK)
 
 
 @pytest.mark.parametrize("text", TEXTS)
@@ -119,7 +166,7 @@ def test_config_text_gives_up_its_credentials_also_when_nested_or_encoded(text):
         assert P not in shown and MASK in shown
         assert without_credentials(shown) == shown
     assert shown.startswith("name: web\n") and shown.endswith("\nsize: 3\n")
-    for encoding in ("utf-8", "utf-16"):
+    for encoding in ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"):
         encoded = base64.b64encode(f"{text}\n# padding".encode(encoding)).decode()
         assert without_credentials(encoded) == MASK
 

@@ -86,7 +86,7 @@ def _secret_paths(
     if ref.kind == "Secret":
         for section in ("data", "stringData"):
             yield (section, ANY) if isinstance(document.get(section), dict) else (section,)
-    elif ref.group == "files.gitsync" and (earlier or texts or _is_private(document)):
+    elif ref.group == "files.gitsync" and (earlier or texts or _is_private(document, declared)):
         yield from _FILE_CONTENT
     elif ref.group == opentofu.GROUP:
         yield from _MODULE_INPUTS
@@ -101,6 +101,11 @@ def _any_item(path: FieldPath) -> tuple[object, ...]:
     return tuple(step if isinstance(step, str) and step != "*" else ANY for step in path)
 
 
-def _is_private(file: Document) -> bool:
+def _is_private(file: Document, declared: Resource | None) -> bool:
+    """Whether only its owner may read it, or only its group and git does not have its content."""
     mode = value_at(file, ("spec", "mode"))
-    return isinstance(mode, str) and mode[-2:].isdecimal() and not {*mode[-2:]} & {*"4567"}
+    if not (isinstance(mode, str) and mode[-2:].isdecimal()) or mode[-1] in "4567":
+        return False
+    body = declared.body if declared else None
+    is_in_git = all(value_at(file, path) == value_at(body, path) for path in _FILE_CONTENT)
+    return not (is_in_git and mode[-2] in "4567")

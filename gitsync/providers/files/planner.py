@@ -118,7 +118,12 @@ class FilePlanner:
         intent = {"contents": outcome["contents"] + kept, "secret": outcome["secret"] or was_secret}
         self._edits[key] = FileEdit(live, wanted, back_up, intent, outcome, action is Action.ADOPT)
         found = live if action is Action.ADOPT else None
-        hidden = secret or was_secret or bool(found and not self._is_public(key, found))
+        is_from_git = bool(record and live and not found and self._wrote(record, live))
+        hidden = (
+            secret
+            or was_secret
+            or bool(live and not is_from_git and not self._is_public(key, live))
+        )
         loses_secret = found and found.is_private and found.content not in (b"", wanted.content)
         self._changes.append(
             Change(

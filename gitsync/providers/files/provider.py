@@ -31,7 +31,7 @@ from gitsync.providers.files.importing import Importing
 from gitsync.providers.files.planner import FilePlanner, no_hooks
 from gitsync.providers.files.settings import FilesSettings
 from gitsync.providers.files.spec import GROUP, read_path
-from gitsync.providers.files.state import DIRECTORY, FileState, parents
+from gitsync.providers.files.state import DIRECTORY, FILE, FileState, parents
 from gitsync.providers.files.transaction import Transaction
 from gitsync.providers.files.watcher import Watcher
 from gitsync.system.file_lock import locked_folder
@@ -113,9 +113,16 @@ class FilesProvider:
 
     async def read(self, scope: Scope, record: Record) -> Document | None:
         live = await asyncio.to_thread(self._disk.inspect_if_reachable, record.key)
-        if live and (live.is_private or record.memo.get("secret")):
+        if live and (live.is_private or record.memo.get("secret") or self._is_hidden(record, live)):
             secrets.remember(live.content)  # An expression may carry it anywhere.
         return as_document(record.ref, record.key, live) if live else None
+
+    def _is_hidden(self, record: Record, live: FileState) -> bool:
+        """Whether it has content that git lacks, in a folder that not every user may enter."""
+        if self._context.digest(live.substance) in record.memo.get("contents", ()):
+            return False
+        folders = (os.lstat(self._disk.root / folder) for folder in parents(record.key))
+        return live.kind == FILE and not all(folder.st_mode & 0o001 for folder in folders)
 
     async def discover(self, scope: Scope, selectors: Sequence[str]) -> Sequence[Resource]:
         return await asyncio.to_thread(Importing(self._disk, self._context.reserved).run, selectors)

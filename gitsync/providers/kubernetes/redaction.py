@@ -25,6 +25,9 @@ _COPY = re.compile("applied|original")
 # How Go's parsers quote a part of what they could not read.
 _FRAGMENT = re.compile(r"\[\]byte\{[^{}]*\}|(?<=invalid character )'.{1,6}?'")
 
+_Tree = dict[object, "_Tree"]  # Paths by their steps, so that a look-up does not try each of them.
+_ANY_ITEM, _END = object(), object()
+
 
 class Redactor:
     def __init__(self, ref: Ref, resource: Resource | None, earlier: Iterable[str] = ()) -> None:
@@ -37,6 +40,7 @@ class Redactor:
             self._declared = [by_name(resource.body, parse_path(p)) for p in resource.secret_paths]
         self._paths = [*self._declared, *map(parse_path, earlier)]
         self._paths += [("data",), ("stringData",)] if self._is_secret else []
+        self._tree = _tree_of(self._paths)
         if resource:
             self.learn(resource.body)
 
@@ -53,7 +57,7 @@ class Redactor:
         if self._is_secret:
             found |= set(_decoded(document.get("data")))
         for text in found:
-            secrets.remember(text)
+            secrets.remember_field(text)
         self._values |= found
 
     def shown(self, path: FieldPath, value: Any) -> Any:
@@ -68,13 +72,25 @@ class Redactor:
     def _covers(self, path: FieldPath) -> bool:
         if self._paths and path[:2] == ("metadata", "annotations") and _COPY.search(str(path[-1])):
             return True
-        return any(_overlap(path, secret) for secret in self._paths)
+        return bool(self._paths) and _overlaps(path, self._tree)
 
 
-def _overlap(path: FieldPath, secret: FieldPath) -> bool:
+def _tree_of(paths: Iterable[FieldPath]) -> _Tree:
     """An index may mean any item: lists shift, and a diff may call the item by name."""
-    pairs = zip(path, secret, strict=False)
-    return all(ours == theirs or isinstance(theirs, int) for ours, theirs in pairs)
+    tree: _Tree = {}
+    for path in paths:
+        branch = tree
+        for step in path:
+            branch = branch.setdefault(_ANY_ITEM if isinstance(step, int) else step, {})
+        branch[_END] = {}
+    return tree
+
+
+def _overlaps(path: FieldPath, tree: _Tree) -> bool:
+    """Whether the path is at, above or below one in the tree."""
+    if not path or _END in tree:
+        return True
+    return any(_overlaps(path[1:], tree[step]) for step in (path[0], _ANY_ITEM) if step in tree)
 
 
 def _decoded(data: Any) -> Iterator[str]:

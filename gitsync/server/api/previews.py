@@ -14,6 +14,7 @@ from gitsync.model.checks import StackAudit
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.masking import masked_body
 from gitsync.model.provider import Access
+from gitsync.model.secrets import of_stack
 from gitsync.model.status import Masked, State
 from gitsync.model.wording import counted
 from gitsync.server.access import Operator, Steerer
@@ -101,7 +102,8 @@ async def render(commands: Operator, request: Request, body: PreviewRequest) -> 
         body.stacks, Access.OFFLINE, _source_override(request, body)
     ):
         if preview.rendered:
-            resources += map(masked_body, preview.rendered.resources)
+            with of_stack(preview.status.name):
+                resources += map(masked_body, preview.rendered.resources)
         elif preview.status.state is State.FAILED:
             raise GitsyncError(preview.status.message, where=preview.status.name)
     return Documents(resources=resources)
