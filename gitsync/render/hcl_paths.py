@@ -15,7 +15,7 @@ from tree_sitter import Node
 from gitsync.render import hcl_syntax as syntax
 from gitsync.render import path_texts as texts
 from gitsync.render.hcl_values import STRINGS, Code, Evaluator
-from gitsync.render.path_texts import ANYWHERE, REPOSITORY, UNKNOWN
+from gitsync.render.path_texts import ANYWHERE, REPOSITORY, WHOLE_REPOSITORY
 
 _READERS = re.compile(r"file\w*|templatefile")
 _READING = re.compile(rb"\b(?:file\w*+|templatefile)\s*+\(")
@@ -99,7 +99,7 @@ class ModuleCode:
             paths |= {text for text in values(code) if text.startswith(REPOSITORY)}
             for path in sorted(paths):
                 pattern = texts.absolute(path, self._root)
-                if pattern != f"{REPOSITORY}/{UNKNOWN}":
+                if pattern != WHOLE_REPOSITORY:
                     yield Read(pattern, where, is_guess=True)
                     yield Read(f"{pattern}/**", where, is_guess=True)
 

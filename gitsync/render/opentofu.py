@@ -13,7 +13,7 @@ from gitsync.model.opentofu import API_VERSION, CODE_SUFFIXES, CREDENTIAL
 from gitsync.model.resource import Document, Origin, Resource
 from gitsync.model.snapshot import Snapshot
 from gitsync.render.job import beside
-from gitsync.render.path_texts import UNKNOWN
+from gitsync.render.path_texts import UNKNOWN, WHOLE_REPOSITORY
 from gitsync.render.walk import StackFolder
 
 if TYPE_CHECKING:
@@ -185,6 +185,8 @@ def _add_files_sought(
 def _add_matches(files: _Files, stack: Stack, read: "Read") -> None:
     from gitsync.render.outside_files import files_matching
 
+    if stack.settings.opentofu.include and read.pattern == WHOLE_REPOSITORY:
+        return  # Nothing of the path is known, so `include` says what is meant.
     try:
         files.add_all_or_none(files_matching(files.snapshot, read, stack.settings.path))
     except TemporaryError:

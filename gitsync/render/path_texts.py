@@ -7,6 +7,7 @@ from collections.abc import Iterable
 UNKNOWN = "\0"  # Stands for any text that cannot climb out of a folder.
 ANYWHERE = "\2"  # Stands for any text at all.
 REPOSITORY = "/\1"  # Stands for the folder that the repository's files are copied to.
+WHOLE_REPOSITORY = f"{REPOSITORY}/{UNKNOWN}"
 
 _UP = re.compile(r"(?<![\w.])\.\.(?![\w.])")
 _WORD = re.compile(r"([\w./-]++)( ?[^\s\"',\]}#])?")

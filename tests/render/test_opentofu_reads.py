@@ -182,3 +182,9 @@ async def test_too_wide_a_search_is_refused_until_include_narrows_it(outside, re
     said = await refusal(AROUND | files | {"other/big.yaml": "x" * 999})
     assert "app/main.tf:2" in said and "opentofu.include" in said
     assert await outside(files, opentofu={"include": ["../teams/red.yaml"]}) == RED
+
+
+async def test_a_path_of_which_nothing_is_known_gets_everything_or_what_is_included(outside):
+    files = local("fileexists(data.external.build.result.file)")
+    assert await outside(files) == sorted(AROUND)
+    assert await outside(files, opentofu={"include": ["../teams/red.yaml"]}) == RED
