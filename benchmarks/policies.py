@@ -57,7 +57,7 @@ def policy(number: int) -> str:
 async def plans(rig: Rig, resources: int) -> list[float]:
     """The seconds that policies take in a new engine's first plan, and in its second."""
     await rig.open()
-    seconds, judges = [], rig.engine.planner.judges
+    seconds, gates = [], rig.engine.gatekeeper.gates
 
     async def start(_schedule: object) -> list[object]:
         seconds.append(time.process_time())
@@ -67,7 +67,7 @@ async def plans(rig: Rig, resources: int) -> list[float]:
         seconds[-1] = time.process_time() - seconds[-1]
         return []
 
-    judges[:] = [start, *judges, stop]
+    gates[:] = [start, *gates, stop]
     for _ in range(2):
         status = (await rig.plan())["a"]
         assert status.state == "pending" and len(status.changes) == resources, status.message

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 from gitsync.config.forge import has_credentials, locate_forge
 from gitsync.config.load import Loaded
-from gitsync.config.schema import Stack, TokenSettings
+from gitsync.config.schema import TokenSettings
 from gitsync.config.values import Secret
 from gitsync.controller.engine import Engine
 from gitsync.discovery.ports import Source
-from gitsync.gates.danger import data_loss, mass_deletion, other_owners
-from gitsync.gates.manual import manual_approval
-from gitsync.model.change import Cause
-from gitsync.model.plan import Plan, Ruling, Verdict
+from gitsync.gates.approval import needs_review
+from gitsync.gates.gate import Gate
+from gitsync.gates.releases import stacks_behind
+from gitsync.model.plan import Ruling, Verdict, some_of
 from gitsync.model.provider import Context
 from gitsync.observability.observability import Observability
-from gitsync.plan.planner import Guard
+from gitsync.plan.planner import Schedule
 from gitsync.render.expressions import Expressions
 from gitsync.render.renderer import Renderer
 from gitsync.rules.rules import Rules
@@ -36,8 +36,6 @@ if TYPE_CHECKING:
 
     from gitsync.replicas.replica import Replica
     from gitsync.review.reporter import ForgeReporter
-
-GUARDS = (mass_deletion, data_loss, other_owners, manual_approval)
 
 
 @dataclass(frozen=True)
@@ -120,15 +118,14 @@ async def opened(
             for name, settings in config.repositories.items()
         }
         renderer = Renderer(config, providers, rendering, bases)
-        guards: list[Guard] = [*GUARDS]
         sources: dict[str, Source] = {**mirrors, **(in_place_of or {})}
-        engine = Engine(config, database, sources, providers, renderer, Expressions(), guards)
+        engine = Engine(config, database, sources, providers, renderer, Expressions())
         reporters = {} if in_place_of else _reporters(engine, database, mirrors)
         engine.sources.logs |= {name: Log(mirror) for name, mirror in mirrors.items()}
-        engine.gates.statuses.forges |= {
+        engine.forge_statuses.forges |= {
             name: reporter.forge for name, reporter in reporters.items()
         }
-        guards.append(_reviewed_approval(reporters))
+        engine.gatekeeper.gates.append(_reviewed_approval(reporters))
         for parts in (mirrors, bases, providers, reporters):
             for part in parts.values():
                 closing.push_async_callback(part.close)
@@ -194,12 +191,15 @@ def _reporters(
     return reporters
 
 
-def _reviewed_approval(reporters: dict[str, "ForgeReporter"]) -> Guard:
-    async def guard(stack: Stack, plan: Plan) -> list[Verdict]:
-        only_repairs = all(change.cause is Cause.DRIFT for change in plan.changes)
-        if stack.settings.approval != "reviewed" or only_repairs or plan.is_rollback:
+def _reviewed_approval(reporters: dict[str, "ForgeReporter"]) -> Gate:
+    async def gate(schedule: Schedule) -> list[Verdict]:
+        stack, plan = schedule.request.stack, schedule.plan
+        if stack.settings.approval != "reviewed" or not needs_review(schedule):
             return []
         reporter = reporters.get(stack.repository)
+        if schedule.rollout is None and (upstream := sorted(stacks_behind(schedule))):
+            cause = f"it follows new outputs of {some_of(upstream)} (`approval: reviewed`)"
+            return [Verdict(Ruling.HOLD, "reviewed", cause)]
         reason = (
             await reporter.pull_requests.guard.objection(stack, plan)
             if reporter
@@ -207,7 +207,7 @@ def _reviewed_approval(reporters: dict[str, "ForgeReporter"]) -> Guard:
         )
         return [Verdict(Ruling.HOLD, "reviewed", f"{reason} (`approval: reviewed`)")] * bool(reason)
 
-    return guard
+    return gate
 
 
 def _user() -> str:

@@ -275,7 +275,7 @@ class Commands:
             engine.config, engine.planner, self._status_cache, desired_state, Access.PREVIEW
         )
         outcome = await rollbacks.preview(
-            stacks, desired_state.stacks[name], stored, revision, rendered
+            engine.gatekeeper, stacks, desired_state.stacks[name], stored, revision, rendered
         )
         message = f"back to {revision[:12]}: {outcome.message}"
         outcome = outcome.model_copy(update={"message": message})

@@ -7,6 +7,7 @@ from gitsync.controller.backoff import RepairBackoff
 from gitsync.controller.inventory import Inventory
 from gitsync.controller.sync import Syncer
 from gitsync.discovery.desired import matches
+from gitsync.gates.gate import Gatekeeper
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.references import Outputs
 from gitsync.model.resource import Rendered
@@ -26,6 +27,7 @@ class StackMemory:
     in_force: Rendered | None = None
     repair_backoff: RepairBackoff = field(default_factory=RepairBackoff)
     outputs_read: dict[str, Outputs] = field(default_factory=dict)
+    rules: object = None  # Those that its gates last read from git.
     failures: int = 0
     is_behind: bool = False  # Another replica has seen a commit that this one could not fetch.
     take_over: bool = False  # Asked for while it had to wait for another stack.
@@ -36,22 +38,20 @@ class PassContext:
     def __init__(
         self,
         reconcile_request: ReconcileRequest,
+        gatekeeper: Gatekeeper,
         dependencies: Dependencies,
         stored: Stored,
         inventory: Inventory,
         memory: StackMemory,
     ) -> None:
-        self.reconcile_request, self.dependencies, self.inventory, self.memory = (
-            reconcile_request,
-            dependencies,
-            inventory,
-            memory,
-        )
-        self.planner, self.desired_state, self.status_cache = (
-            dependencies.planner,
-            dependencies.desired_state,
-            dependencies.status_cache,
-        )
+        self.reconcile_request = reconcile_request
+        self.gatekeeper = gatekeeper
+        self.dependencies = dependencies
+        self.inventory = inventory
+        self.memory = memory
+        self.planner = dependencies.planner
+        self.desired_state = dependencies.desired_state
+        self.status_cache = dependencies.status_cache
         self.desired = self.desired_state.stacks[inventory.stack]
         self.stack = self.desired.stack
         self.state, self.before = inventory.state, stored.state.model_copy()
@@ -61,7 +61,7 @@ class PassContext:
         # No method of this object: a cycle would keep each pass in memory until a collection.
         on_progress = partial(self.status_cache.progress.__setitem__, self.stack.name)
         self.work = Syncer(
-            self.planner,
+            gatekeeper,
             inventory,
             reconcile_request,
             stored.approval,
@@ -114,7 +114,7 @@ class PassContext:
     async def sync(self, request: PlanRequest) -> Outcome:
         """A paused stack only says what it would do."""
         if self.is_paused:
-            return outcomes.unapplied((await self.planner.plan(request)).plan, ())
+            return outcomes.unapplied((await self.gatekeeper.plan(request)).plan, ())
         return await self.work.sync(request)
 
     def fail(self, error: GitsyncError) -> None:

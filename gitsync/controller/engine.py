@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Mapping
 from typing import Any
 
 from gitsync.config.schema import Config
@@ -13,13 +13,22 @@ from gitsync.discovery.ports import Expressions, Renderer, Source
 from gitsync.discovery.renders import RenderCache
 from gitsync.discovery.sources import Sources
 from gitsync.gates.adoptions import UndoneAdoptions
+from gitsync.gates.approval import manual_approval
 from gitsync.gates.binding import TargetBinding
+from gitsync.gates.danger import data_loss, mass_deletion, other_owners
+from gitsync.gates.gate import Gate, Gatekeeper
+from gitsync.gates.promotion import PromotionGate
+from gitsync.gates.releases import ReleaseGates
 from gitsync.gates.restores import hold_after_restore
+from gitsync.gates.signature import SignatureGate
+from gitsync.gates.statuses import ForgeStatuses
+from gitsync.gates.waves import WaveGate, refuse_empty_waves
+from gitsync.gates.windows import window_gate
 from gitsync.model.provider import Provider, Watchable
 from gitsync.model.triggers import ReconcileRequest, Trigger
 from gitsync.plan.claims import ClaimsCache
 from gitsync.plan.declarations import Declarations
-from gitsync.plan.planner import Guard, Planner
+from gitsync.plan.planner import Planner
 from gitsync.plan.targets import Targets
 from gitsync.status.cache import StatusCache
 from gitsync.store.database import Database
@@ -41,7 +50,6 @@ class Engine:
         providers: Mapping[str, Provider],
         renderer: Renderer,
         expressions: Expressions,
-        guards: Sequence[Guard],
     ) -> None:
         targets = Targets(providers)
         renders = RenderCache(renderer, expressions, database.vault.digest)
@@ -52,24 +60,45 @@ class Engine:
         self.history = History(database, config.history)
         self.status_cache = StatusCache()
         self.planner = Planner(
-            targets, renders, declarations, claims_cache, expressions, self.store, guards
+            targets, renders, declarations, claims_cache, expressions, self.store
         )
         self.sources = Sources(config, sources, self.status_cache, renders, providers)
-        self.previews = Previews(config, self.planner, self.status_cache)
-        self.worker = Worker(config, self.planner, self.sources, self.status_cache, self.history)
-        self.gates = self.worker.gates
-        self.planner.judges.extend(
-            [
-                hold_after_restore,
-                TargetBinding(self.store).judge,
-                UndoneAdoptions(self.sources).judge,
-                self.gates.judge,
-            ]
+        self.forge_statuses = ForgeStatuses(lambda stack: self.worker.wake(stack))
+        promotion = PromotionGate(
+            config, self.planner, self.sources, self.status_cache, self.forge_statuses
+        )
+        self.gatekeeper = Gatekeeper(self.planner, self._gates(promotion))
+        self.previews = Previews(config, self.gatekeeper, self.status_cache)
+        self.worker = Worker(
+            config, self.gatekeeper, promotion, self.sources, self.status_cache, self.history
         )
         self.is_following = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._bulk: dict[str, set[str]] = {}  # By repository: what its large commits have in line.
-        self.sources.on_fetch.append(lambda name: self.spawn(self.gates.statuses.refresh(name)))
+        self.sources.on_fetch.append(lambda name: self.spawn(self.forge_statuses.refresh(name)))
+
+    def _gates(self, promotion: PromotionGate) -> list[Gate]:
+        """Policies, `approval: reviewed` and replicas add their own, as they need the engine."""
+        planner, sources, status_cache = self.planner, self.sources, self.status_cache
+        on_release: list[Gate] = [
+            SignatureGate(sources, planner.renders, status_cache),
+            self.forge_statuses.gate,
+            promotion,
+            window_gate,
+        ]
+        waves = WaveGate(self.config, planner, status_cache)
+        return [
+            mass_deletion,
+            data_loss,
+            other_owners,
+            manual_approval,
+            hold_after_restore,
+            TargetBinding(self.store),
+            UndoneAdoptions(sources),
+            refuse_empty_waves,
+            promotion.warn_before_merge,
+            ReleaseGates(planner, sources, status_cache, on_release, ordering=[waves]),
+        ]
 
     async def open(self, *, writes: bool) -> None:
         """Reads the store. Nothing is fetched or applied until `follow` or a command asks."""

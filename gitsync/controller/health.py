@@ -1,6 +1,7 @@
 """Looks at the revision in force after the writing: its health, and its outputs."""
 
 import time
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from gitsync.config.values import format_duration
@@ -13,11 +14,15 @@ from gitsync.plan.declared import Declaration
 from gitsync.plan.ownership import InventoryDiff
 from gitsync.plan.planner import Planner, PlanRequest
 
+# Has its say on the health of the revision in force, given what is known so far.
+HealthContributor = Callable[[PlanRequest, Condition], Awaitable[Condition]]
+
 
 @dataclass(frozen=True)
 class HealthCheck:
     planner: Planner
     request: PlanRequest  # For the revision in force.
+    contributors: Sequence[HealthContributor]
 
     async def condition(self) -> Condition:
         try:
@@ -28,7 +33,7 @@ class HealthCheck:
         return await self._examined(condition)
 
     async def _examined(self, condition: Condition) -> Condition:
-        for examine in self.planner.health_checks:
+        for examine in self.contributors:
             condition = await examine(self.request, condition)
         return condition
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from gitsync.config.schema import Config, Stack
 from gitsync.discovery.desired import DesiredState
 from gitsync.gates.approval import approval_decision
+from gitsync.gates.gate import Gatekeeper
 from gitsync.model import secrets
 from gitsync.model.change import Action, Change
 from gitsync.model.errors import GitsyncError
@@ -19,7 +20,6 @@ from gitsync.model.state import Rollback, StackState
 from gitsync.model.status import Outcome, StackStatus, State
 from gitsync.plan.declared import Declared
 from gitsync.plan.dependencies import Dependencies
-from gitsync.plan.planner import Planner
 from gitsync.status import outcomes
 from gitsync.status.cache import StatusCache
 from gitsync.store.stacks import NoSuchPin, Stored
@@ -36,9 +36,10 @@ class Preview:
 
 
 class Previews:
-    def __init__(self, config: Config, planner: Planner, status_cache: StatusCache) -> None:
+    def __init__(self, config: Config, gatekeeper: Gatekeeper, status_cache: StatusCache) -> None:
         self._config = config
-        self._planner = planner
+        self._gatekeeper = gatekeeper
+        self._planner = gatekeeper.planner
         self._status_cache = status_cache
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
@@ -117,7 +118,7 @@ class Previews:
             upstream=await self._upstream(stacks, name),
             outputs={n: one for n, one in request.outputs.items() if await stacks.has_outputs(n)},
         )
-        plan = (await self._planner.plan(request)).plan
+        plan = (await self._gatekeeper.plan(request)).plan
         return replace(plan, notes=(*plan.notes, *notes, *_of_rollback(stored.rollback, rendered)))
 
     async def _upstream(self, stacks: Dependencies, name: str) -> list[Declared]:

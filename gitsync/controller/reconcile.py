@@ -1,17 +1,23 @@
 """One pass over one stack. It is safe to repeat after any interruption."""
 
 import time
+from collections.abc import Sequence
 
 import structlog
 
 from gitsync.controller.context import PassContext
-from gitsync.controller.health import HealthCheck, has_long_outage, note_condition
+from gitsync.controller.health import (
+    HealthCheck,
+    HealthContributor,
+    has_long_outage,
+    note_condition,
+)
 from gitsync.controller.history import note_since, run_of_pass
 from gitsync.controller.hooks import Hooks
 from gitsync.controller.releases import record_release
 from gitsync.controller.revision import RevisionSelector
 from gitsync.controller.rollback import RollbackSteps
-from gitsync.gates.gates import Gates
+from gitsync.gates.promotion import PromotionGate
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access, Condition, Health
 from gitsync.model.status import Outcome, Run, State
@@ -22,9 +28,16 @@ log = structlog.get_logger()
 
 
 class Reconciler:
-    def __init__(self, context: PassContext, gates: Gates) -> None:
+    def __init__(
+        self,
+        context: PassContext,
+        promotion: PromotionGate,
+        health_checks: Sequence[HealthContributor],
+    ) -> None:
         self._context, self._state = context, context.state
-        self._course, self._retreat = RevisionSelector(context, gates), RollbackSteps(context)
+        self._revisions = RevisionSelector(context, promotion)
+        self._rollback = RollbackSteps(context)
+        self._health_checks = health_checks
         self._started = time.time()
 
     async def run(self) -> None:
@@ -33,7 +46,7 @@ class Reconciler:
         if context.memory.is_behind:
             context.should_retry = True
             if context.may_write:
-                await self._course.repair()
+                await self._revisions.repair()
         elif not self._asks_only_for_health():
             await self._converge()
         await self._verify()
@@ -41,11 +54,11 @@ class Reconciler:
             return
         await self._attend_to_hooks()
         if context.stack.settings.rollback == "auto":
-            self.conclude()  # A release is judged by its stay.
-            self._retreat.judge_release()
+            self.conclude()  # A rollback goes by the recorded release.
+            self._rollback.judge_release()
 
     def conclude(self) -> None:
-        """Also after a pass that was cut short."""
+        """Records the release and when the state last changed, after an interrupted pass too."""
         context = self._context
         is_back = context.rollback is not None and self._state.in_force == context.rollback.content
         record_release(self._state, context.before, is_rollback=is_back)
@@ -81,40 +94,38 @@ class Reconciler:
         if context.rollback and context.rollback.actor:
             state.content = None
         else:
-            await self._course.follow_git()
-            self._retreat.end_if_spent()
-        if self._retreat.is_due():
-            await self._retreat.roll_back()
-            is_off_course = (
-                context.rollback is not None and state.in_force != context.rollback.content
-            )
+            await self._revisions.follow_git()
+            self._rollback.end_if_spent()
+        if self._rollback.is_due():
+            await self._rollback.roll_back()
+            is_behind = context.rollback is not None and state.in_force != context.rollback.content
         else:
-            is_off_course = state.content != state.in_force or self._course.is_barred()
-        if context.may_write and is_off_course:
-            await self._course.repair()
+            is_behind = state.content != state.in_force or self._revisions.is_barred()
+        if context.may_write and is_behind:
+            await self._revisions.repair()
         state.retired = self._leaves_nothing() and state.outcome.state is State.SYNCED
 
     async def _verify(self) -> None:
         context = self._context
-        state, condition, verification = self._state, Condition(Health.UNKNOWN), None
+        state, condition, health_check = self._state, Condition(Health.UNKNOWN), None
         if context.stack.settings.mode == "apply" and (in_force := await context.in_force()):
             request = context.request(in_force, state.applied_revision)
-            verification = HealthCheck(context.planner, request)
+            health_check = HealthCheck(context.planner, request, self._health_checks)
             try:
-                condition = await verification.condition()
+                condition = await health_check.condition()
             except GitsyncError as error:
                 condition, context.should_retry = Condition(Health.UNKNOWN, str(error)), True
-        timeout = context.stack.settings.timeout if verification else None
+        timeout = context.stack.settings.timeout if health_check else None
         context.deadline = note_condition(state, condition, timeout)
         # A full pass then fails with the target's own error, so that someone is alerted.
         context.should_retry |= has_long_outage(state, context.stack.settings.timeout)
         is_due = context.replanned or state.outputs_of != state.in_force
-        if verification and is_due and state.in_force not in state.rollouts:
-            await self._read_outputs(verification)
+        if health_check and is_due and state.in_force not in state.rollouts:
+            await self._read_outputs(health_check)
 
-    async def _read_outputs(self, verification: HealthCheck) -> None:
+    async def _read_outputs(self, health_check: HealthCheck) -> None:
         try:
-            await verification.read_outputs()
+            await health_check.read_outputs()
         except GitsyncError as error:
             # A field may appear only with health, as an address does. After that it is a fault.
             is_applied = self._state.outcome.state in (State.SYNCED, State.DRIFTED)

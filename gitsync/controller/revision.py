@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from gitsync.controller.context import PassContext
-from gitsync.discovery.desired import DesiredStack
+from gitsync.discovery.desired import DesiredStack, DesiredState
 from gitsync.gates import restores
-from gitsync.gates.gates import Gates
+from gitsync.gates.promotion import PromotionGate
 from gitsync.model.errors import GitsyncError
 from gitsync.model.plan import some_of
 from gitsync.model.provider import Access
@@ -16,9 +16,9 @@ from gitsync.status import outcomes
 
 
 class RevisionSelector:
-    def __init__(self, context: PassContext, gates: Gates) -> None:
+    def __init__(self, context: PassContext, promotion: PromotionGate) -> None:
         self._context, self._state = context, context.state
-        self._gates = gates
+        self._promotion = promotion
         self._tip: Rendered | None = None
 
     async def follow_git(self) -> None:
@@ -42,9 +42,9 @@ class RevisionSelector:
                 await context.in_force()  # Its secrets are the old values of this plan.
             if context.desired.revision in context.reconcile_request.break_glass:
                 state.override = rendered.content
-            has_new_rules = await context.planner.has_new_rules(
-                context.desired_state, context.stack.name
-            )
+            rules = await context.gatekeeper.rules_of(context.desired_state, context.stack.name)
+            has_new_rules = context.memory.rules not in (None, rules)
+            context.memory.rules = rules
             is_due = has_new_rules or not self._carries_over(rendered)
             if is_due and not await self._promote(rendered):
                 state.outcome = await self._sync(rendered, context.desired.revision)
@@ -54,7 +54,7 @@ class RevisionSelector:
         if state.override != state.content or state.override == state.in_force:
             state.override = None
         if state.applied_revision == context.desired.revision:
-            state.ahead, state.green_since = [], {}
+            state.ahead, state.green_since, state.reported_since = [], {}, {}
         if rendered and rendered.content == state.in_force:
             context.memory.in_force = rendered
 
@@ -87,7 +87,8 @@ class RevisionSelector:
     def is_barred(self) -> bool:
         """Whether the whole plan of the revision in force was stopped, its repairs included."""
         context = self._context
-        is_stopped = self._state.outcome.state in (State.FAILED, State.HELD)
+        outcome = self._state.outcome
+        is_stopped = outcome.state in (State.FAILED, State.HELD) or outcomes.is_gated(outcome)
         return (
             is_stopped
             and context.replanned
@@ -121,8 +122,8 @@ class RevisionSelector:
         """Takes an earlier commit that has soaked. True while the tip must wait for that."""
         context = self._context
         state = self._state
-        self._gates.statuses.forget(context.stack.name)
-        promoter = self._gates.promoter(
+        self._promotion.statuses.forget(context.stack.name)
+        promoter = self._promotion.promoter(
             context.desired_state, context.stack.name, state, Access.APPLY
         )
         if not (promoter and context.may_write and context.desired.snapshot):
@@ -137,7 +138,11 @@ class RevisionSelector:
         try:
             if (rendered := await self._short_of_tip(earlier)) is None:
                 return False
-            outcome = await self._sync(rendered, revision)
+            sources = self._promotion.sources
+            promoted = (
+                await sources.as_promoted(context.desired_state, earlier) if earlier else None
+            )
+            outcome = await self._sync(rendered, revision, promoted)
         except GitsyncError as error:
             context.fail(error)
             outcome = state.outcome
@@ -156,14 +161,16 @@ class RevisionSelector:
         rendered = await context.planner.render(earlier, self._state, Access.APPLY)
         return None if back and rendered.content == back.failed_content else rendered
 
-    async def _sync(self, rendered: Rendered, revision: str | None) -> Outcome:
+    async def _sync(
+        self, rendered: Rendered, revision: str | None, promoted: DesiredState | None = None
+    ) -> Outcome:
         context = self._context
         context.memory.outputs_read = context.dependencies.last_outputs(rendered)
         context.replanned = True
         if context.rollback and rendered.content == context.rollback.failed_content:
             context.wants_what_failed = True
             return outcomes.failure("it failed, and is not applied again")
-        request = context.request(rendered, revision)
+        request = replace(context.request(rendered, revision), promoted_state=promoted)
         links = await context.dependencies.links(context.stack.name)
         context.wake_on.update(links.reads)
         if links.all and context.may_write and await self._is_new(rendered):
@@ -173,7 +180,7 @@ class RevisionSelector:
                 context.memory.take_over = context.reconcile_request.take_over
                 return Outcome(state=State.PENDING, message=f"waiting for {some_of(awaited)}")
         if context.stack.settings.mode == "observe":
-            return outcomes.observed((await context.planner.plan(request)).plan)
+            return outcomes.observed((await context.gatekeeper.plan(request)).plan)
         rollout = self._state.rollouts.get(rendered.content)
         if (
             rollout

@@ -45,6 +45,8 @@ class RollbackSteps:
         try:
             await context.in_force()  # Its secrets are the old values of this plan.
             rendered = await context.pinned(back.content)
+            if context.reconcile_request.break_glass:
+                state.override = back.content
             request = replace(context.request(rendered, back.revision), is_rollback=True)
             state.outcome = await context.sync(request)
         except GitsyncError as error:

@@ -6,6 +6,7 @@ from gitsync.controller.releases import failure_of_release, last_healthy
 from gitsync.discovery.desired import DesiredStack
 from gitsync.discovery.sources import Sources
 from gitsync.gates.approval import approval_decision
+from gitsync.gates.gate import Gatekeeper
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access
 from gitsync.model.resource import Rendered
@@ -66,12 +67,17 @@ async def destination(
 
 
 async def preview(
-    stacks: Dependencies, desired: DesiredStack, stored: Stored, revision: str, rendered: Rendered
+    gatekeeper: Gatekeeper,
+    stacks: Dependencies,
+    desired: DesiredStack,
+    stored: Stored,
+    revision: str,
+    rendered: Rendered,
 ) -> Outcome:
     if stored.state.in_force:  # Its secrets are the old values of this plan.
         await stacks.planner.store.pinned(desired.stack.name, stored.state.in_force)
     request = stacks.request(desired.stack, revision, rendered, stored.state, stored.owned)
-    plan = (await stacks.planner.plan(replace(request, is_rollback=True))).plan
+    plan = (await gatekeeper.plan(replace(request, is_rollback=True))).plan
     return outcomes.unapplied(plan, approval_decision(plan, None, None, take_over=False).holds)
 
 

@@ -1,4 +1,4 @@
-"""Brings one rendered revision into force: plan, guard, apply, and again if that taught more."""
+"""Brings one rendered revision into force: plans, asks the gates, applies, and plans again."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -8,6 +8,7 @@ from gitsync.controller.apply import Blocked, Execution, PlanAgain
 from gitsync.controller.backoff import RepairBackoff
 from gitsync.controller.inventory import Inventory
 from gitsync.gates.approval import ApprovalDecision, approval_decision
+from gitsync.gates.gate import Gatekeeper
 from gitsync.model.change import Action, Cause, Change
 from gitsync.model.errors import GitsyncError
 from gitsync.model.plan import (
@@ -22,7 +23,7 @@ from gitsync.model.plan import (
 from gitsync.model.state import POD_GRACE_SECONDS, Approval
 from gitsync.model.status import Outcome, State
 from gitsync.model.triggers import ReconcileRequest, Trigger
-from gitsync.plan.planner import Planner, PlanRequest, Schedule
+from gitsync.plan.planner import PlanRequest, Schedule
 from gitsync.status import outcomes
 
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.5, 10.0
@@ -33,14 +34,14 @@ PART_WAY = Outcome(state=State.PENDING, message="interrupted part-way; the next 
 class Syncer:
     """One pass's writing. It collects what was done, and when to look again."""
 
-    planner: Planner
+    gatekeeper: Gatekeeper
     inventory: Inventory
     reconcile_request: ReconcileRequest
     approval: Approval | None
     repair_backoff: RepairBackoff
     on_progress: Callable[[str], None]
     done: list[Change] = field(default_factory=list)
-    executed: Schedule | None = None  # The wanted revision's, once its guards have let it by.
+    executed: Schedule | None = None  # The wanted revision's, once its gates have let it by.
     look_again_in: float | None = None
     _backing_off: dict[TargetKey, float] = field(default_factory=dict)  # With the seconds left.
 
@@ -120,9 +121,8 @@ class Syncer:
             state.inherited.discard(target_key)
         if change.cause is Cause.DRIFT:
             self.repair_backoff.repaired(target_key_of(change), time.monotonic())
-            self._backing_off[target_key_of(change)] = (
-                0  # Once a pass, or a fight would never end it.
-            )
+            # Once a pass, or a fight would never end it.
+            self._backing_off[target_key_of(change)] = 0
 
     def _finished(self, schedule: Schedule, left_out: list[Change]) -> Outcome:
         plan, state = schedule.plan, self.inventory.state
@@ -175,7 +175,7 @@ class Syncer:
         return replace(request, withhold=withhold)
 
     async def _plan(self, request: PlanRequest) -> Schedule:
-        return await self.planner.plan(replace(request, rows=list(self.inventory.rows.values())))
+        return await self.gatekeeper.plan(replace(request, rows=list(self.inventory.rows.values())))
 
     def _decision(self, schedule: Schedule) -> ApprovalDecision:
         """The first plan that meets an approval spends it, even if it is for another plan."""
@@ -209,7 +209,7 @@ class Syncer:
             self.on_progress(f"applied {len(self.done)} of {total}")
         try:
             return await Execution(
-                self.planner.targets, self.inventory, schedule, decision.skip, on_done
+                self.gatekeeper.planner.targets, self.inventory, schedule, decision.skip, on_done
             ).run()
         finally:
             state = self.inventory.state

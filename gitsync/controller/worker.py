@@ -9,13 +9,15 @@ import structlog
 
 from gitsync.config.schema import Config
 from gitsync.controller.context import PassContext, StackMemory
+from gitsync.controller.health import HealthContributor
 from gitsync.controller.history import run_of_steering
 from gitsync.controller.inventory import Inventory
 from gitsync.controller.leases import Leases
 from gitsync.controller.queue import WorkQueue
 from gitsync.controller.reconcile import Reconciler
 from gitsync.discovery.sources import Sources
-from gitsync.gates.gates import Gates
+from gitsync.gates.gate import Gatekeeper
+from gitsync.gates.promotion import PromotionGate
 from gitsync.model import secrets
 from gitsync.model.errors import GitsyncError, Interrupted, TemporaryError
 from gitsync.model.provider import Access, Health, WatchesHealth
@@ -23,7 +25,6 @@ from gitsync.model.state import StackState, is_in_effect
 from gitsync.model.status import Outcome, Run, State
 from gitsync.model.triggers import ReconcileRequest, Trigger
 from gitsync.plan.dependencies import Dependencies
-from gitsync.plan.planner import Planner
 from gitsync.status import outcomes
 from gitsync.status.cache import FinishedPass, StatusCache
 from gitsync.store.history import History
@@ -41,18 +42,21 @@ class Worker:
     def __init__(
         self,
         config: Config,
-        planner: Planner,
+        gatekeeper: Gatekeeper,
+        promotion: PromotionGate,
         sources: Sources,
         status_cache: StatusCache,
         history: History,
     ) -> None:
         self.queue = WorkQueue(self._work, self._targets_of, status_cache.stir)
-        self.gates = Gates(config, planner, sources, status_cache, self._wake)
-        self.leases = Leases(planner.store)
+        self.leases = Leases(gatekeeper.planner.store)
+        self.health_checks: list[HealthContributor] = []
         self.memories: dict[str, StackMemory] = {}
         self.is_unattended = False  # Otherwise a command prints the result itself.
         self._config = config
-        self._planner = planner
+        self._gatekeeper = gatekeeper
+        self._promotion = promotion
+        self._planner = gatekeeper.planner
         self._sources = sources
         self._status_cache = status_cache
         self._history = history
@@ -70,10 +74,10 @@ class Worker:
 
     def let_go(self, name: str) -> None:
         self.queue.cancel_timers(name)
-        self.gates.statuses.forget(name)
+        self._promotion.statuses.forget(name)
         self.memories.pop(name, None)
 
-    def _wake(self, stack: str) -> None:
+    def wake(self, stack: str) -> None:
         if stack in self.memories:
             self.queue.add(stack, ReconcileRequest.of(Trigger.RETRY))
 
@@ -127,8 +131,10 @@ class Worker:
         dependencies = Dependencies(
             self._config, self._planner, self._status_cache, desired_state, Access.APPLY
         )
-        context = PassContext(reconcile_request, dependencies, stored, inventory, memory)
-        reconciler = Reconciler(context, self.gates)
+        context = PassContext(
+            reconcile_request, self._gatekeeper, dependencies, stored, inventory, memory
+        )
+        reconciler = Reconciler(context, self._promotion, self.health_checks)
         try:
             await reconciler.run()
         except LeaseLost:

@@ -153,6 +153,14 @@ class RenderCache:
         copy = replace(kept, snapshot=desired.snapshot or kept.snapshot)
         return await asyncio.to_thread(copy.fits, other)
 
+    async def inputs_at(self, desired: DesiredStack, snapshot: Snapshot, access: Access) -> object:
+        """What another commit has in place of all that the stack is rendered from."""
+        if desired.missing or desired.error:
+            return await asyncio.to_thread(_mark, snapshot, desired.stack.settings.path)
+        inputs = (await self._result(desired, access)).inputs
+        paths = [path for path, mark in inputs.items() if not isinstance(mark, str)]
+        return await asyncio.to_thread(lambda: [_mark(snapshot, path) for path in paths])
+
     async def paths_read(self, desired: DesiredStack, access: Access) -> list[str]:
         """The files and whole folders that it is rendered from."""
         inputs = (await self._result(desired, access)).inputs

@@ -33,6 +33,8 @@ _FIRST_RETRY_SECONDS = 2.0
 class Log(Protocol):
     async def ahead(self, tip: str, applied: str | None) -> list[str]: ...
 
+    async def first_parents(self, tip: str, applied: str | None) -> list[str]: ...
+
     async def reverted(self, tip: str, applied: str | None) -> list[str | None]: ...
 
     async def describe(self, commit: str) -> Commit | None: ...
@@ -197,6 +199,16 @@ class Sources:
 
     async def at(self, stack: Stack, earlier: Snapshot) -> DesiredStack:
         return replace(await asyncio.to_thread(at_tip, stack, earlier), is_earlier=True)
+
+    async def as_promoted(self, desired_state: DesiredState, earlier: DesiredStack) -> DesiredState:
+        """With every promoted stack of that branch at the same earlier commit."""
+        branch, stacks = (earlier.stack.repository, earlier.stack.ref), dict(desired_state.stacks)
+        assert earlier.snapshot
+        for name, desired in desired_state.stacks.items():
+            stack = desired.stack
+            if stack.settings.promote and (stack.repository, stack.ref) == branch:
+                stacks[name] = await self.at(stack, earlier.snapshot)
+        return replace(desired_state, stacks=stacks)
 
     async def _tip(self, repository: str, ref: GitRef, problem: str | None) -> Tip:
         try:

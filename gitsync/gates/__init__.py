@@ -1,1 +1,1 @@
-"""When a new revision may be applied. No gate stands in the way of a repair or a rollback."""
+"""May this plan be applied now? Start at gate.py; each other file is one gate."""

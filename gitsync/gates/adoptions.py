@@ -13,7 +13,7 @@ from gitsync.plan.planner import PlanRequest, Schedule
 class UndoneAdoptions:
     sources: Sources
 
-    async def judge(self, schedule: Schedule) -> list[Verdict]:
+    async def __call__(self, schedule: Schedule) -> list[Verdict]:
         request = schedule.request
         deletions: dict[Adoption | None, list[Change]] = {}
         for change in schedule.plan.changes:

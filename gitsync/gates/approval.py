@@ -1,19 +1,22 @@
-"""Whether a person has agreed to a plan that needs it."""
+"""Which plans need a person's approval because of a setting, and whether a plan has it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gitsync.model.change import Action, Change
+from gitsync.model.change import Action, Cause, Change
 from gitsync.model.plan import (
     TAKE_OVER,
     Plan,
     Ruling,
     TargetKey,
+    Verdict,
     is_plain_repair,
+    some_of,
     target_key_of,
     target_key_text,
 )
 from gitsync.model.state import Approval, Grant
+from gitsync.plan.planner import Schedule
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,29 @@ class ApprovalDecision:
     holds: list[str]  # While there are any, nothing of the plan is applied.
     skip: frozenset[TargetKey]  # Waiting and deferred deletions, and withheld drift.
     grant: Grant | None  # To remember, so that the remainder of the plan needs no new approval.
+
+
+def needs_review(schedule: Schedule) -> bool:
+    """Whether `approval` is about this plan, which is neither a repair nor a return to what ran."""
+    is_repair = all(change.cause is Cause.DRIFT for change in schedule.plan.changes)
+    return not (is_repair or schedule.request.is_return)
+
+
+async def manual_approval(schedule: Schedule) -> list[Verdict]:
+    request = schedule.request
+    if not needs_review(schedule):
+        return []
+    if request.stack.settings.approval == "manual":
+        reason = "every commit needs approval (`approval: manual`)"
+        return [Verdict(Ruling.HOLD, "approval", reason)]
+    # No change shows in the plan of a stack that gives a resource up, so its say is had here.
+    stacks, own = request.desired_state.stacks, request.stack.settings.approval
+    givers = {entry.stack for entry in schedule.inventory_diff.incoming.values()} & stacks.keys()
+    stricter = sorted(
+        name for name in givers if stacks[name].stack.settings.approval not in ("none", own)
+    )
+    reason = f"it takes resources from the stack {some_of(stricter)}, whose changes need approval"
+    return [Verdict(Ruling.HOLD, "approval", reason)] if stricter else []
 
 
 def approval_decision(

@@ -12,7 +12,7 @@ class TargetBinding:
         self._store = store
         self._agreed: dict[str, str] = {}  # By target: the place that all of its stacks are in.
 
-    async def judge(self, schedule: Schedule) -> list[Verdict]:
+    async def __call__(self, schedule: Schedule) -> list[Verdict]:
         request, inventory_diff = schedule.request, schedule.inventory_diff
         if request.is_repair or inventory_diff.orphans:
             return []

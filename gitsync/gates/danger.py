@@ -3,16 +3,17 @@
 import re
 from collections import Counter
 
-from gitsync.config.schema import Stack
 from gitsync.model.change import Action, Change
 from gitsync.model.plan import TAKE_OVER, Plan, Ruling, Verdict, some_of, target_key_of
+from gitsync.plan.planner import Schedule
 
 # Kustomize's ten characters, or a checksum as charts cut it. A Job is often named for a release.
 _HASH = re.compile(r"-([2456789bcdfghkmt]{10}|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{5,64}|\d{8,64})$")
 _VERSION = re.compile(r"-([0-9a-z]{5,64}|v?\d[-.\d]{0,64})$")
 
 
-async def mass_deletion(_stack: Stack, plan: Plan) -> list[Verdict]:
+async def mass_deletion(schedule: Schedule) -> list[Verdict]:
+    plan = schedule.plan
     deleted, created = (
         Counter(_stem(change) for change in _not_moves(plan) if change.action is action)
         for action in (Action.DELETE, Action.CREATE)
@@ -27,13 +28,15 @@ async def mass_deletion(_stack: Stack, plan: Plan) -> list[Verdict]:
     return [Verdict(Ruling.HOLD, "mass-deletion", reason)]
 
 
-async def data_loss(_stack: Stack, plan: Plan) -> list[Verdict]:
+async def data_loss(schedule: Schedule) -> list[Verdict]:
+    plan = schedule.plan
     lost = [c for c in _not_moves(plan) if c.destroys and (c.holds_data or c.takes)]
     named = some_of(map(_loss_in_words, lost))
     return [Verdict(Ruling.HOLD, "data-loss", f"data would be lost: it {named}")] if lost else []
 
 
-async def other_owners(_stack: Stack, plan: Plan) -> list[Verdict]:
+async def other_owners(schedule: Schedule) -> list[Verdict]:
+    plan = schedule.plan
     verdicts = []
     if marked := [change.ref for change in plan.changes if change.foreign and not change.hold]:
         reason = (

@@ -4,9 +4,11 @@ import time
 from dataclasses import dataclass, replace
 
 from gitsync.config.gates import Promotion
+from gitsync.config.schema import Config
 from gitsync.config.values import format_duration
-from gitsync.discovery.desired import DesiredStack
+from gitsync.discovery.desired import DesiredStack, DesiredState
 from gitsync.discovery.sources import Sources
+from gitsync.gates.releases import is_hypothetical
 from gitsync.gates.statuses import ForgeStatuses, Said
 from gitsync.model.errors import GitsyncError
 from gitsync.model.plan import Ruling, Verdict
@@ -14,6 +16,8 @@ from gitsync.model.provider import Access
 from gitsync.model.state import Release, StackState
 from gitsync.model.wording import did_you_mean
 from gitsync.plan.dependencies import Dependencies
+from gitsync.plan.planner import Planner, PlanRequest, Schedule
+from gitsync.status.cache import StatusCache
 from gitsync.status.outcomes import moment
 
 _ASKED_OF_A_FORGE = 20
@@ -21,7 +25,52 @@ _NEVER = float("inf")
 
 
 @dataclass(frozen=True)
+class PromotionGate:
+    config: Config
+    planner: Planner
+    sources: Sources
+    status_cache: StatusCache
+    statuses: ForgeStatuses
+
+    async def __call__(self, schedule: Schedule) -> list[Verdict]:
+        request = schedule.request
+        if promoter := self._promoter_for(request):
+            await promoter.look_ahead(request.wake_on)
+            return await promoter.verdicts(request.revision)
+        return []
+
+    async def warn_before_merge(self, schedule: Schedule) -> list[Verdict]:
+        """A gate too, for the plans that are no release yet."""
+        request = schedule.request
+        if request.stack.settings.mode == "observe" or not is_hypothetical(request, self.sources):
+            return []
+        promoter = self._promoter_for(request)
+        return await promoter.verdicts_before_merge() if promoter else []
+
+    def promoter(
+        self, desired_state: DesiredState, name: str, state: StackState, access: Access
+    ) -> "Promoter | None":
+        desired = desired_state.stacks[name]
+        if (rule := desired.stack.settings.promote) is None:
+            return None
+        if rule.stack and desired.stack.parent:  # The rule is its parent's, and names a parent.
+            namesake = f"{rule.stack}/{name.rpartition('/')[2]}"
+            if namesake in desired_state.stacks:
+                rule = rule.model_copy(update={"stack": namesake})
+        if rule.stack and desired.missing and rule.stack not in desired_state.stacks:
+            return None  # That stack has gone the same way already.
+        stacks = Dependencies(self.config, self.planner, self.status_cache, desired_state, access)
+        return Promoter(stacks, self.sources, self.statuses, desired, state, rule)
+
+    def _promoter_for(self, request: PlanRequest) -> "Promoter | None":
+        name = request.stack.name
+        return self.promoter(request.desired_state, name, request.state, request.access)
+
+
+@dataclass(frozen=True)
 class Promoter:
+    """Answers for one promoted stack."""
+
     stacks: Dependencies
     sources: Sources
     statuses: ForgeStatuses
@@ -35,7 +84,10 @@ class Promoter:
         log = self.sources.logs[self.desired.stack.repository]
         state.ahead = list(await log.ahead(tip, state.applied_revision))
         kept = {*state.ahead, tip}
-        state.green_since = {one: at for one, at in state.green_since.items() if one in kept}
+        state.green_since, state.reported_since = (
+            {commit: at for commit, at in times.items() if commit in kept}
+            for times in (state.green_since, state.reported_since)
+        )
 
     async def has_tip_soaked(self) -> bool:
         return await self.soak_ends_at(self.desired.revision or "") <= time.time()
@@ -92,7 +144,8 @@ class Promoter:
             if said.get(self.rule.status) != "success":
                 seen.pop(revision, None)
                 return _NEVER
-            return seen.setdefault(revision, time.time()) + soak
+            soak_end = seen.setdefault(revision, time.time()) + soak
+            return _NEVER if soak and await self._replaced_at(revision) < soak_end else soak_end
         release = await self._release(revision)
         if release is None or release.healthy_since is None:
             return _NEVER
@@ -128,6 +181,24 @@ class Promoter:
             return next((release for release in releases if release.revision == revision), None)
         content = await self.stacks.content(name)
         return next((release for release in releases if release.content == content), None)
+
+    async def _replaced_at(self, revision: str) -> float:
+        """When the other agent was first seen at a later commit that changes this stack.
+
+        A status stays green on a commit that its agent has long left.
+        """
+        ahead, times = self.state.ahead, [_NEVER]
+        for later in ahead[: ahead.index(revision)] if revision in ahead else ():
+            said = await self._said(later)
+            is_reported = not isinstance(said, GitsyncError) and self.rule.status in said
+            if is_reported and await self._inputs(later) != await self._inputs(revision):
+                times.append(self.state.reported_since.setdefault(later, time.time()))
+        return min(times)
+
+    async def _inputs(self, commit: str) -> object:
+        snapshot = await self.sources.by_name[self.desired.stack.repository].snapshot(commit)
+        renders = self.stacks.planner.renders
+        return await renders.inputs_at(self.desired, snapshot, self.stacks.access)
 
     async def _said(self, revision: str) -> Said:
         stack = self.desired.stack

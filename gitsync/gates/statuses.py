@@ -1,4 +1,4 @@
-"""What others have said of a commit on its forge."""
+"""`require_statuses`, and what others have said of a commit on its forge."""
 
 import asyncio
 from collections import defaultdict
@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from gitsync.model.errors import GitsyncError
 from gitsync.model.forge import Forge, StatusState, Subject
 from gitsync.model.plan import Ruling, Verdict
+from gitsync.plan.planner import Schedule
 
 Said = dict[str, StatusState] | GitsyncError
 _Commit = tuple[str, str]  # A repository, and a commit of it.
@@ -20,11 +21,18 @@ class ForgeStatuses:
         self._wake = wake
         self._said: dict[_Commit, Said] = {}
         self._askers: dict[str, set[_Commit]] = defaultdict(set)
-        self._turn = asyncio.Lock()
+        # By repository, so that a slow forge delays only its own stacks.
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def gate(self, schedule: Schedule) -> list[Verdict]:
+        stack, revision = schedule.request.stack, schedule.request.revision
+        if not (required := stack.settings.require_statuses):
+            return []
+        return _verdicts(required, await self.of(stack.name, stack.repository, revision))
 
     async def of(self, stack: str, repository: str, commit: str) -> Said:
         self._askers[stack].add((repository, commit))
-        async with self._turn:
+        async with self._locks[repository]:
             if (repository, commit) not in self._said:
                 self._said[repository, commit] = await self._ask(repository, commit)
             return self._said[repository, commit]
@@ -33,7 +41,7 @@ class ForgeStatuses:
         self._askers.pop(stack, None)
 
     async def refresh(self, repository: str) -> None:
-        async with self._turn:
+        async with self._locks[repository]:
             awaited = {commit for commits in self._askers.values() for commit in commits}
             for commit in [one for one in self._said if one[0] == repository]:
                 before = self._said.pop(commit)
@@ -54,7 +62,7 @@ class ForgeStatuses:
         return {context: found[context].state for context in sorted(found)}
 
 
-def status_verdicts(required: Sequence[str], said: Said) -> list[Verdict]:
+def _verdicts(required: Sequence[str], said: Said) -> list[Verdict]:
     if isinstance(said, GitsyncError):
         reason = f"the required statuses cannot be read: {str(said).rstrip('.')}"
         return [Verdict(Ruling.WAIT, "status", reason)]

@@ -1,5 +1,6 @@
 """Release windows and freezes."""
 
+import time
 from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -7,8 +8,13 @@ from functools import lru_cache
 from gitsync.config.gates import Window
 from gitsync.config.values import format_duration
 from gitsync.model.plan import Ruling, Verdict
+from gitsync.plan.planner import Schedule
 
 _MOST_STEPS = 5000  # Windows can follow each other for ever.
+
+
+async def window_gate(schedule: Schedule) -> list[Verdict]:
+    return window_verdicts(schedule.request.stack.settings.windows, time.time())
 
 
 def window_verdicts(windows: Sequence[Window], now: float) -> list[Verdict]:

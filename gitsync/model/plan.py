@@ -1,4 +1,4 @@
-"""A stack's plan as guards and reports see it."""
+"""A stack's plan as gates and reports see it."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -24,12 +24,20 @@ TAKE_OVER = "take-over"  # The rule of the holds that `sync --take-over` clears.
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """A guard's objection. Allowing is saying nothing."""
+    """A gate's objection. Allowing is saying nothing."""
 
     ruling: Ruling
     rule: str
     reason: str  # Why, and what would clear it.
     until: float | None = None  # When it ends by itself, if that is known.
+
+
+@dataclass(frozen=True, slots=True)
+class Objection(Verdict):
+    """A verdict on some of a plan's changes, and not on the plan as a whole."""
+
+    target_keys: frozenset[TargetKey] = frozenset()
+    where: object = None  # Of a file that is at fault, whose text the reason may quote.
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +64,6 @@ class Plan:
     verdicts: tuple[Verdict, ...] = ()
     notes: tuple[str, ...] = ()
     digest: str | None = None
-    is_rollback: bool = False
 
     def reasons(self, ruling: Ruling) -> list[str]:
         return [verdict.reason for verdict in self.verdicts if verdict.ruling is ruling]

@@ -148,6 +148,7 @@ class StackState(BaseModel):
     ahead: list[str] = []  # The commits that it has yet to take, newest first.
     is_unsettled: bool = False  # Some of the plan that brought `in_force` is still to do.
     green_since: dict[str, float] = {}  # By commit: when another agent's status was seen to pass.
+    reported_since: dict[str, float] = {}  # Likewise, when that status was first seen at all.
 
     def skipping_outage(self, start: float, now: float) -> float:
         """Moves the start of a wait forward by the time in which health could not be read."""

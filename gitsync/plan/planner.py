@@ -1,9 +1,8 @@
 """Planning: one function for validation, previews and passes. It writes and locks nothing."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol
 
 from gitsync.config.schema import Stack
 from gitsync.discovery.desired import DesiredStack, DesiredState
@@ -12,8 +11,8 @@ from gitsync.discovery.renders import RenderCache
 from gitsync.model.change import Action, Cause, Change
 from gitsync.model.cluster import Inspectable
 from gitsync.model.errors import GitsyncError
-from gitsync.model.plan import Plan, Ruling, TargetKey, Verdict, is_plain_repair, target_key_of
-from gitsync.model.provider import Access, Condition, Scope
+from gitsync.model.plan import Plan, is_plain_repair, target_key_of
+from gitsync.model.provider import Access, Scope
 from gitsync.model.references import Outputs
 from gitsync.model.resource import Origin, Ref, Rendered, Resource
 from gitsync.model.snapshot import WORKING_TREE
@@ -46,7 +45,8 @@ class PlanRequest:
     withhold: Callable[[Change], bool] = lambda _change: False
     # For the revision in force while a newer one waits: it deletes nothing and takes nothing.
     is_repair: bool = False
-    is_rollback: bool = False  # It runs no hooks, and waits at no gate.
+    is_rollback: bool = False  # It runs no hooks.
+    promoted_state: DesiredState | None = None  # Set where `revision` is behind the tip.
     upstream: Sequence[Declared] = ()
     outputs: Mapping[str, Outputs] = field(default_factory=dict)  # Those known, by stack.
     wake_on: set[str] = field(default_factory=set)  # Filled in, also when planning fails.
@@ -57,6 +57,17 @@ class PlanRequest:
         return any(
             s.first_healthy for s in self.state.releases if s.content == self.rendered.content
         )
+
+    @property
+    def is_return(self) -> bool:
+        """Whether it is a rollback to what has run here before, which no gate delays."""
+        ran = {self.state.in_force, *(release.content for release in self.state.releases)}
+        return self.is_rollback and self.rendered.content in ran
+
+    @property
+    def ownership_state(self) -> DesiredState:
+        """What says who declares a resource: git at the revision that is being applied."""
+        return self.promoted_state or self.desired_state
 
     @property
     def scope(self) -> Scope:
@@ -75,19 +86,6 @@ class Schedule:
     steps: Sequence[PlannedStep]
 
 
-@dataclass(frozen=True, slots=True)
-class Objection(Verdict):
-    """A verdict on some of a plan's changes, and not on the plan as a whole."""
-
-    target_keys: frozenset[TargetKey] = frozenset()
-    where: object = None  # Of a file that is at fault, whose text the reason may quote.
-
-
-class Guard(Protocol):
-    async def __call__(self, stack: Stack, plan: Plan, /) -> Iterable[Verdict]:
-        """Its objections. Asked for previews too, so it must change nothing."""
-
-
 @dataclass(frozen=True)
 class Planner:
     targets: Targets
@@ -96,25 +94,6 @@ class Planner:
     claims_cache: ClaimsCache
     expressions: Expressions
     store: Stacks
-    guards: Sequence[Guard]
-    # Guards that need more than the plan.
-    judges: list[Callable[[Schedule], Awaitable[Iterable[Verdict]]]] = field(default_factory=list)
-    # Each gives a value that changes when the rules do that a judge reads from git for a stack.
-    rule_marks: list[Callable[[DesiredState, str], Awaitable[object]]] = field(default_factory=list)
-    # Each has its say on the health of the revision in force, given what is known so far.
-    health_checks: list[Callable[[PlanRequest, Condition], Awaitable[Condition]]] = field(
-        default_factory=list
-    )
-    _ruled_by: dict[str, object] = field(default_factory=dict)
-
-    async def rules_of(self, desired_state: DesiredState, name: str) -> object:
-        return [await mark(desired_state, name) for mark in self.rule_marks]
-
-    async def has_new_rules(self, desired_state: DesiredState, name: str) -> bool:
-        """Since this was last asked, which only the stack's pass may do."""
-        rules = await self.rules_of(desired_state, name)
-        before, self._ruled_by[name] = self._ruled_by.get(name, rules), rules
-        return rules != before
 
     async def render(
         self,
@@ -127,7 +106,7 @@ class Planner:
     ) -> Rendered:
         """Only a stack that has had something can be empty: a new one's path is likely wrong.
 
-        With `view`, it is rendered as if the deletions that the view asks for were made.
+        With `desired_state`, it is rendered as if the deletions that git asks for were made.
         """
         leaving = (
             partial(self._leaving, desired_state, desired.stack, access) if desired_state else None
@@ -146,6 +125,7 @@ class Planner:
         raise GitsyncError("it holds no resources", where=path, remedy="Add some, or `exclude` it.")
 
     async def plan(self, request: PlanRequest) -> Schedule:
+        """No gate has seen it yet: what is shown or applied comes from `Gatekeeper.plan`."""
         stack, offline = request.stack, request.access is Access.OFFLINE
         declaration = await self.declarations.get(
             stack, request.rendered, request.access, request.upstream
@@ -156,7 +136,7 @@ class Planner:
         rollout = _rollout(request, inventory_diff)
         ownership = Ownership(
             stack,
-            request.desired_state,
+            request.ownership_state,
             request.access,
             places,
             self.claims_cache,
@@ -182,13 +162,7 @@ class Planner:
         )
         plan = replace(plan, verdicts=tuple(verdicts))
         plan = replace(plan, digest=self._digest(plan))
-        for guard in self.guards:
-            verdicts += await guard(stack, plan)
-        schedule = Schedule(request, plan, declaration, inventory_diff, rollout, steps)
-        for judge in self.judges:
-            verdicts += await judge(schedule)
-        plan = replace(plan, verdicts=tuple(verdicts))
-        return replace(schedule, plan=_without_objected(plan) if request.is_repair else plan)
+        return Schedule(request, plan, declaration, inventory_diff, rollout, steps)
 
     def late_values(self, request: PlanRequest, inventory_diff: InventoryDiff) -> LateValues:
         variables = request.rendered.variables
@@ -311,19 +285,6 @@ class Planner:
         return digest[:_DIGEST_LENGTH]
 
 
-def _without_objected(plan: Plan) -> Plan:
-    """Enforcing goes on whatever the verdicts, so what they object to must be left out."""
-    objections = (v for v in plan.verdicts if isinstance(v, Objection) and v.ruling != Ruling.WARN)
-    target_keys = {target_key for objection in objections for target_key in objection.target_keys}
-    return replace(
-        plan,
-        changes=tuple(
-            change for change in plan.changes if target_key_of(change) not in target_keys
-        ),
-        withheld=(*plan.withheld, *(c for c in plan.changes if target_key_of(c) in target_keys)),
-    )
-
-
 def _rollout(request: PlanRequest, inventory_diff: InventoryDiff) -> Rollout | None:
     content, state = request.rendered.content, request.state
     if content in state.rollouts and not inventory_diff.orphans:
@@ -383,7 +344,6 @@ def _plan(
         # What has moved away still counts, so a verdict does not depend on which stack ran first.
         size=max(owned, request.state.size) + parts,
         declared=len(declaration.lasting),
-        is_rollback=request.is_rollback,
         notes=tuple(
             dict.fromkeys([*inventory_diff.notes, *(n for s in steps for n in s.step.notes)])
         ),

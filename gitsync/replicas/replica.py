@@ -50,7 +50,7 @@ class Replica:
         self._errands = ForwardedCommands(engine, self._table, self._me, self._woken.set)
         self._shares = Sharding(engine, self._table, self._me, heartbeat, self._errands)
         engine.worker.leases = self._shares
-        engine.planner.judges.append(self._shares.judge)
+        engine.gatekeeper.gates.append(self._shares.judge)
         engine.sources.on_fetch_request.append(lambda one: self._tell_of(one, token_hex(8)))
         engine.sources.on_change.append(lambda one: self._tell_of(one, self._tips_of(one)))
         self._tasks.append(asyncio.create_task(self._live(heartbeat)))

@@ -10,12 +10,11 @@ from gitsync.discovery.desired import DesiredStack, DesiredState
 from gitsync.discovery.folders import at_tip, ref_of
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.forge import PullRequest
-from gitsync.model.plan import Ruling
+from gitsync.model.plan import Objection, Ruling
 from gitsync.model.provider import Access
 from gitsync.model.snapshot import Snapshot
 from gitsync.model.status import State
 from gitsync.model.wording import counted
-from gitsync.plan.planner import Objection
 from gitsync.review.context import ForgeContext
 from gitsync.review.report import Report, StackReport
 from gitsync.review.shown import Shown, shown_of
@@ -192,8 +191,8 @@ class MergePreviews:
             return False
 
     async def _has_other_rules(self, before: DesiredState, after: DesiredState, name: str) -> bool:
-        planner = self._engine.planner
-        return await planner.rules_of(before, name) != await planner.rules_of(after, name)
+        rules_of = self._engine.gatekeeper.rules_of
+        return await rules_of(before, name) != await rules_of(after, name)
 
 
 def _validated(desired: DesiredStack, preview: Preview) -> StackReport:

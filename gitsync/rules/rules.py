@@ -23,9 +23,9 @@ class Rules:
         self._engine = engine
         self._checked: set[str] = set()  # The stacks whose revision in force has checks.
         planner = engine.planner
-        planner.judges.append(self._judge_plan)
-        planner.rule_marks.append(self._mark)
-        planner.health_checks.append(self._examine)
+        engine.gatekeeper.gates.append(self._judge_plan)
+        engine.gatekeeper.rule_marks.append(self._mark)
+        engine.worker.health_checks.append(self._examine)
         if engine.config.health_rules:
             planner.targets.health_rules = rules = HealthRules(engine.config.health_rules)
             for provider in planner.targets.providers.values():

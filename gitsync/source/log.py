@@ -39,6 +39,21 @@ class Log:
             self._ahead[tip, applied] = done.output.decode().split()
         return self._ahead[tip, applied]
 
+    async def first_parents(self, tip: str, applied: str | None) -> list[str]:
+        """The branch's own commits after `applied`, oldest first, behind the one that they follow.
+
+        Empty if there are none, or if this mirror does not have `applied`.
+        """
+        if not (applied and COMMIT_ID.fullmatch(tip) and await self.describe(applied)):
+            return []
+        options = ("--first-parent", "--reverse", "--parents")
+        done = await self._git("rev-list", *options, tip, f"^{applied}", "--")
+        if done.status:
+            raise TemporaryError(f"git cannot list the commits up to {tip[:12]}: {done.errors}")
+        rows = [line.split() for line in done.output.decode().splitlines()]
+        # After a force-push to another history, its root follows what was applied.
+        return [(rows[0][1:] or [applied])[0], *(row[0] for row in rows)] if rows else []
+
     async def reverted(self, tip: str, applied: str | None) -> list[str | None]:
         """The commits that those after `applied` say they revert. None where one does not say."""
         if not (applied and COMMIT_ID.fullmatch(tip) and COMMIT_ID.fullmatch(applied)):

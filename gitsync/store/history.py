@@ -1,4 +1,4 @@
-"""The newest runs of each stack."""
+"""The newest runs of each stack, and every record of a person steering it."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -10,8 +10,10 @@ from gitsync.store.database import Database, Tables, reading, transaction
 from gitsync.store.tables import runs
 
 _ADD = runs.insert().returning(runs.c.id)
-_OF_STACK = select(runs.c.id).where(runs.c.stack == bindparam("of")).order_by(runs.c.id.desc())
-_TRIM = runs.delete().where(runs.c.id.in_(_OF_STACK.offset(bindparam("keep"))))
+_OF_STACK = select(runs).where(runs.c.stack == bindparam("of")).order_by(runs.c.id.desc())
+# Each new run pushes one past the limit. A few more are looked at, in case it was lowered.
+_PAST_THE_LIMIT = _OF_STACK.offset(bindparam("keep")).limit(10)
+_DROP = runs.delete().where(runs.c.id == bindparam("number"))
 
 
 class History(Tables):
@@ -29,7 +31,9 @@ class History(Tables):
     def _insert(self, connection: Connection, run: Run) -> int:
         row = {"stack": run.stack, "run": self.database.pack(run)}
         number: int = connection.execute(_ADD, row).scalar_one()
-        connection.execute(_TRIM, {"of": run.stack, "keep": self._keep})
+        for old in connection.execute(_PAST_THE_LIMIT, {"of": run.stack, "keep": self._keep}).all():
+            if self._run(old).actor is None:
+                connection.execute(_DROP, {"number": old.id})
         return number
 
     @reading

@@ -3,7 +3,6 @@ import time
 from datetime import UTC, datetime
 
 import pytest
-import time_machine
 
 from gitsync.config.load import load_config
 from gitsync.model.errors import TemporaryError, UsageError
@@ -13,12 +12,6 @@ from tests.support.processes import need
 
 MONDAY_NOON = datetime(2027, 3, 1, 12, tzinfo=UTC)
 NIGHTS = {"kind": "allow", "cron": "0 22 * * *", "duration": "2h", "time_zone": "europe/berlin"}
-
-
-@pytest.fixture
-def clock():
-    with time_machine.travel(MONDAY_NOON) as traveller:
-        yield traveller
 
 
 def both(n):
@@ -193,11 +186,11 @@ async def test_promotion_on_the_status_of_another_agent(rig, clock):
     promote(rig, status="staging/sync", soak="10m")
     first = rig.repo.commit(both(1))
     await rig.follow()
-    forge = rig.engine.gates.statuses.forges["infra"] = Statuses()
+    forge = rig.engine.forge_statuses.forges["infra"] = Statuses()
     await rig.push(both(2))
     forge.said[first] = {"staging/sync": "success"}
     await rig.sync()
-    await rig.engine.gates.statuses.refresh("infra")
+    await rig.engine.forge_statuses.refresh("infra")
     assert "staging/sync must be green for 10m" in (await rig.sync())["prod"].message
     clock.shift(601)
     assert (await rig.sync())["prod"].applied_revision == first
@@ -208,7 +201,7 @@ async def test_required_statuses(rig):
     commit = rig.repo.commit(things("a", "x"))
     await rig.follow()
     assert "has no forge" in rig.status("a").message
-    forge = rig.engine.gates.statuses.forges["infra"] = Statuses()
+    forge = rig.engine.forge_statuses.forges["infra"] = Statuses()
     for said, state in (("failure", "failed"), ("pending", "pending"), ("success", "synced")):
         assert not rig.world.objects
         forge.said[commit] = {"ci/test": said, "other": "failure"}

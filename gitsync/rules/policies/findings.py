@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from gitsync.model.errors import GitsyncError
-from gitsync.model.plan import Ruling, some_of, target_key_of
-from gitsync.plan.planner import Objection
+from gitsync.model.plan import Objection, Ruling, some_of, target_key_of
 from gitsync.rules.policies.cases import Case
 from gitsync.rules.policies.policy import Breach
 

@@ -1,0 +1,219 @@
+"""Every write that is not a repair meets the stack's gates, whatever caused it."""
+
+import pytest
+
+from gitsync.model.plan import Ruling, Verdict
+from tests.controller.rig import acts, thing, things
+from tests.controller.test_gates import Statuses, both, promote, ssh_signer
+from tests.support.processes import need
+
+FREEZE = {"windows": [{"kind": "deny", "cron": "0 * * * *", "duration": "2h"}]}
+READER = thing("reader", {"n": '${gitsync: outputs["apps/base"].n}'})
+OUTPUTS = {"outputs": {"n": '${gitsync: resources["Thing/source"].spec.n}'}}
+
+
+def define(rig, **stacks):
+    rig.stacks = {
+        f"apps/{name}": {"path": f"apps/{name}", "target": "world"} | settings
+        for name, settings in stacks.items()
+    }
+
+
+@pytest.fixture
+def signer(rig):
+    need("ssh-keygen")
+    options, public = ssh_signer(rig.folder, "allowed")
+
+    def git(*argv):
+        rig.repo.git(*options, *argv, "-S")
+        return rig.repo.git("rev-parse", "HEAD")
+
+    def commit(files):
+        rig.repo.commit(files)
+        return git("commit", "--amend", "--no-edit", "--allow-empty")
+
+    commit.git, commit.setting = git, {"signed_by": {"ssh": str(public)}}
+    return commit
+
+
+@pytest.fixture(params=["freeze", "manual", "reviewed", "signed_by", "require_statuses"])
+def gate(request):
+    """The settings of a gate that is closed to the commits of these tests."""
+    if request.param == "signed_by":
+        return request.getfixturevalue("signer").setting
+    others = {"freeze": FREEZE, "require_statuses": {"require_statuses": ["ci"]}}
+    return others.get(request.param, {"approval": request.param})
+
+
+async def test_a_move_meets_the_gates_of_the_stack_that_gives(rig, gate):
+    define(rig, prod={}, tools={})
+    await rig.apply(things("prod", "x", "y") | things("tools", "z"))
+    define(rig, prod=gate, tools={})
+    await rig.open()
+    after = await rig.apply({"apps/prod/x.yaml": None} | things("tools", "x", n=2))
+    assert "takes resources from the stack apps/prod" in after["tools"].message
+    assert rig.world.spec("x") == {"n": 1} and "x" in await rig.owned("prod")
+
+
+async def test_a_gated_stack_may_give_to_one_that_it_depends_on(rig, signer):
+    define(rig, app={"depends_on": ["apps/base"]} | signer.setting, base={})
+    signer(things("app", "x", "y") | things("base", "z"))
+    await rig.sync()
+    signer({"apps/app/x.yaml": None} | things("base", "x"))
+    assert {status.state for status in (await rig.sync()).values()} == {"synced"}
+    assert "x" in await rig.owned("base")
+
+
+@pytest.mark.parametrize("is_tip_broken", [False, True])
+async def test_a_new_output_meets_the_gates_while_repairs_go_on(rig, gate, is_tip_broken):
+    define(rig, base=OUTPUTS, app={})
+    await rig.apply(things("base", "source") | things("app", "x") | {"apps/app/r.yaml": READER})
+    define(rig, base=OUTPUTS, app=gate)
+    await rig.open()
+    rig.repo.commit({"apps/app/bad.yaml": "kind: [broken"} if is_tip_broken else {})
+    await rig.apply(things("base", "source", n=2))
+    rig.world.edit("x", {"n": 7})
+    await rig.sync()
+    assert rig.world.spec("reader") == rig.world.spec("x") == {"n": 1}
+
+
+async def test_a_new_output_passes_gates_that_are_open(rig, signer):
+    define(rig, base=OUTPUTS, app=signer.setting)
+    for n in (1, 2):
+        signer(things("base", "source", n=n) | {"apps/app/r.yaml": READER})
+        await rig.sync()
+        assert rig.world.spec("reader") == {"n": n}
+
+
+async def test_turning_prune_on_waits_for_a_freeze_to_end(rig):
+    rig.configure(prune=False)
+    await rig.apply(things("a", "x", "y", "z"))
+    await rig.apply({"apps/a/x.yaml": None})
+    rig.configure(prune=True, **FREEZE)
+    await rig.open()
+    assert (await rig.sync())["a"].state == "pending" and "x" in rig.world.objects
+    await rig.commands.sync(["apps/a"], wait=False, take_over=False, break_glass="now")
+    assert "x" not in rig.world.objects
+
+
+async def test_only_a_rollback_to_what_has_run_passes_the_gates(rig, gate):
+    first = rig.repo.commit(things("a", "x"))
+    await rig.sync()
+    await rig.apply(things("a", "x", n=2))
+    rig.configure(**gate)
+    await rig.open()
+    never_ran = rig.repo.commit(things("a", "x", n=3))
+    [shown] = await rig.commands.rollback("apps/a", never_ran, dry_run=True)
+    await rig.commands.rollback("apps/a", never_ran)
+    assert shown.verdicts and rig.world.spec("x") == {"n": 2}
+    await rig.commands.rollback("apps/a", first)
+    assert rig.world.spec("x") == {"n": 1}
+
+
+@pytest.fixture
+async def unsigned(rig, signer):
+    """A commit that `signed_by` has refused."""
+    rig.configure(**signer.setting)
+    signer(things("a", "x", "y"))
+    await rig.sync()
+    commit = rig.repo.commit(things("a", "x", n=2))
+    assert (await rig.sync())["a"].state == "failed"
+    return commit
+
+
+@pytest.mark.parametrize("later", [{"README.md": "A typo."}, things("a", "y", n=2)])
+async def test_a_later_signature_does_not_cover_an_unsigned_commit(rig, signer, unsigned, later):
+    signer(later)
+    assert unsigned[:12] in (await rig.sync())["a"].message
+    assert rig.world.spec("x") == {"n": 1}
+
+
+async def test_a_signed_revert_clears_an_unsigned_commit(rig, signer, unsigned):
+    signer(things("a", "y", n=2))
+    signer.git("revert", "--no-edit", unsigned)
+    assert acts((await rig.sync())["a"]) == [("update", "y")]
+
+
+async def test_breaking_glass_clears_an_unsigned_commit(rig, signer, unsigned):
+    await rig.commands.sync(["apps/a"], wait=False, take_over=False, break_glass="reviewed")
+    signer(things("a", "y", n=2))
+    assert (await rig.sync())["a"].state == "synced"
+
+
+async def test_a_signed_merge_vouches_and_other_folders_need_no_signature(rig, signer):
+    rig.configure(**signer.setting)
+    rig.repo.commit(things("a", "x"))
+    signer({})
+    assert (await rig.sync())["a"].state == "synced"
+    rig.repo.git("checkout", "-qb", "topic")
+    rig.repo.commit(things("a", "x", n=2))
+    rig.repo.git("checkout", "-q", "main")
+    signer.git("merge", "--no-ff", "--no-edit", "topic")
+    rig.repo.commit({"README.md": "By a bot."})
+    assert acts((await rig.sync())["a"]) == [("update", "x")]
+
+
+@pytest.mark.parametrize(("later", "is_promoted"), [(both(3), False), ({"README.md": "x"}, True)])
+async def test_a_soak_ends_when_the_other_agent_moves_on(rig, clock, later, is_promoted):
+    promote(rig, status="staging/sync", soak="10m")
+    forge = Statuses()
+
+    async def staged(files):
+        forge.said[rig.repo.commit(files)] = {"staging/sync": "success"}
+        await rig.sync()
+
+    await rig.open()
+    rig.engine.forge_statuses.forges["infra"] = forge
+    await staged(both(2))
+    clock.shift(300)
+    await staged(later)
+    clock.shift(301)
+    await rig.sync()
+    assert ("p" in rig.world.objects) == is_promoted
+
+
+async def test_ownership_is_judged_at_the_promoted_revision(rig, clock):
+    for name in "ab":
+        rig.stacks[f"apps/{name}-staging"] = {"path": f"staging/{name}", "target": "other"}
+        rule = {"from": f"apps/{name}-staging", "soak": "1h"}
+        rig.stacks[f"apps/{name}"] = {"path": f"apps/{name}", "target": "world", "promote": rule}
+    del rig.stacks["apps"]
+
+    async def commit(version, files):
+        staging = {f"staging/{n}/s.yaml": thing(n, {"n": version}, group="other") for n in "ab"}
+        await rig.apply(staging | files)
+
+    await commit(1, things("a", "x", "y", "moving") | things("b", "z"))
+    clock.shift(3601)
+    await rig.sync()
+    await commit(2, {"apps/a/moving.yaml": None} | things("b", "moving") | things("a", "x", n=2))
+    await rig.commands.pause(["apps/a", "apps/b"], "behind", None)
+    clock.shift(3601)
+    await commit(3, {"apps/b/moving.yaml": None} | things("a", "moving"))
+    await rig.commands.resume(["apps/a", "apps/b"])
+    await rig.sync()
+    assert rig.world.spec("x") == {"n": 2} and "moving" in rig.world.objects
+    clock.shift(3601)
+    await rig.sync()
+    assert "moving" in await rig.owned("a") and ("delete", "moving") not in rig.world.writes
+
+
+async def test_runs_do_not_push_out_who_steered(rig):
+    rig.top_level = {"history": 2}
+    await rig.apply(things("a", "x"))
+    await rig.commands.pause(["apps/a"], "incident", None)
+    await rig.commands.resume(["apps/a"])
+    for n in range(2, 6):
+        await rig.apply(things("a", "x", n=n))
+    assert [run.trigger for run in await rig.runs()] == ["manual", "manual", "resume", "pause"]
+
+
+async def test_a_gate_is_one_function_and_one_line(rig):
+    async def no_second_things(schedule):
+        names = [change.ref.name for change in schedule.plan.changes]
+        return [Verdict(Ruling.HOLD, "toy", "it makes y")] if "y" in names else []
+
+    await rig.open()
+    rig.engine.gatekeeper.gates.append(no_second_things)
+    held = (await rig.apply(things("a", "y")))["a"]
+    assert "it makes y" in held.message and (await rig.approve(held)).state == "synced"
