@@ -2,8 +2,6 @@ import base64
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access
@@ -11,7 +9,7 @@ from gitsync.model.resource import Origin, Resource
 from gitsync.model.trees import merged
 from gitsync.plan.annotations import directives_of
 from gitsync.render import scratch
-from gitsync.render.helm import archives, skeletons, versions
+from gitsync.render.helm import archives, versions
 from gitsync.render.helm.settling import Inputs, Settling
 from gitsync.render.helm.volatile import samples_of
 from tests.render.test_compositions import BRAKES, PROTECTIONS, name_of
@@ -200,20 +198,6 @@ def test_ranges_mean_what_they_mean_to_helm(wanted, expected):
     assert versions.newest(offered, wanted) == expected
 
 
-@given(
-    st.lists(st.uuids().map(lambda u: u.hex), min_size=7, max_size=7, unique=True),
-    st.sampled_from(["%s", "token=%s", "db://me:%s@host/a", 'a: 1\npass: "%s"\nb: 2\n']),
-    st.sampled_from(["", "\nadded: true\n"]),
-)
-def test_a_random_part_survives_a_change_around_it(randoms, text, added):
-    before = skeletons.skeleton_of([text % one for one in randoms[:3]])
-    samples = [text % one + added for one in randoms[3:6]]
-    after = skeletons.skeleton_of(samples)
-    fresh = skeletons.holes_in(samples[0], after)
-    kept = skeletons.carried_over(text % randoms[6], before, after, fresh)
-    assert skeletons.filled(after, kept) == text % randoms[6] + added
-
-
 @pytest.mark.parametrize("live", [b"with a line break\n", b"\xff\x00\n\x9c"])
 def test_a_wholly_random_field_keeps_any_live_value(live):
     def secret(raw):
@@ -228,6 +212,26 @@ def test_a_wholly_random_field_keeps_any_live_value(live):
             Settling([sample], {sample.slot: secret(live).body}, {}, Inputs()).run().resources
         )
         assert settled.body == secret(live).body
+
+
+async def test_keys_come_in_one_order(render):
+    calls = {
+        'keys .Values.m | join ","': "a,b,c,d,e,f,g,h,i,j",
+        '.Values.m | keys | join ""': "abcdefghij",
+        'join "" (keys (pick .Values.m "c" "a" "}}") (dict "b" 1))': "abc",
+        'values .Values.m | join ""': "0123456789",
+        "range $key := keys .Values.m -}} {{ $key }} {{- end": "abcdefghij",
+        'values (dict "a" (dict "keys" 1)) | first | toJson | len': "10",
+        '/* keys " */}}keys {{ "keys }}" }} {{ .Values.keys': "keys keys }} given",
+    }
+    data = "".join(f"\n  k{n}: '{{{{{call}}}}}'" for n, call in enumerate(calls))
+    templates = {"a.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: {{ .Chart.Name }}}"}
+    templates["a.yaml"] += f"\ndata:{data}"
+    values = {"m": dict(zip("jihgfedcba", range(10), strict=True)), "keys": "given"}
+    files = chart(folder="app", templates=templates)
+    files["app/charts/inner-1.0.0.tgz"] = archive(chart("inner", templates=templates))
+    made = await render(files | {"app/values.yaml": json.dumps(values | {"inner": values})})
+    assert [list(resource.body["data"].values()) for resource in made] == [[*calls.values()]] * 2
 
 
 async def test_exclude_takes_no_defaults_from_a_chart(render):

@@ -21,9 +21,15 @@ from tests.support.charts import archive, chart
 from tests.support.processes import eventually, need
 
 DAY = 86400
-TLS = """
+RSA_KEYS = """
 {{- $ca := genCA "ca" 365 }}
 {{- $leaf := genSignedCert "web" nil (list .Values.host) 30 $ca }}
+"""
+QUICK_KEYS = """
+{{- $ca := genCAWithKey "ca" 365 (genPrivateKey "ecdsa") }}
+{{- $leaf := genSignedCertWithKey "web" nil (list .Values.host) 30 $ca (genPrivateKey "ecdsa") }}
+"""
+CERTIFICATES = """
 apiVersion: v1
 kind: Secret
 metadata: {name: tls}
@@ -48,6 +54,7 @@ metadata:
   name: reader
   annotations: {checksum/tls: {{ $leaf.Cert | sha256sum | quote }}}
 """
+TLS = QUICK_KEYS + CERTIFICATES
 DERIVED = """
 {{- $made := randAlphaNum 16 }}{{ $salt := randAlphaNum 8 }}
 apiVersion: v1
@@ -161,8 +168,8 @@ async def test_a_running_agent_renews_a_certificate_before_it_expires(release):
 
 
 async def test_right_values_are_adopted_with_no_memory_of_them(release, repo, namespace, tmp_path):
-    template, values = f"{TLS}---{DERIVED}---{RESTART}", {"user": "me", "password": "first"}
-    release.commit(template, host="web.test", **values)
+    template = f"{RSA_KEYS}{CERTIFICATES}---{DERIVED}---{RESTART}"
+    release.commit(template, host="web.test", user="me", password="first")
     subprocess.run(
         [shutil.which("helm"), "install", "a", repo.path / "apps/a", "-n", namespace],
         env={"KUBECONFIG": str(release.cluster.kubeconfig("admin")), "HOME": str(tmp_path)},
@@ -198,10 +205,57 @@ async def test_hashes_follow_their_inputs_and_the_random_password_stays(release)
     assert bcrypt.checkpw(b"set-by-hand", release.secret("auth")["of_made"])
 
 
+async def test_a_password_follows_its_generator_but_is_not_lost_unasked(release):
+    template = """
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+stringData:
+  file: {{ printf "key=%s\\nx=1" (randAlphaNum (int .Values.length)) | quote }}
+  either: {{ .Values.given | default (randAlphaNum 16) | quote }}
+"""
+    await release.upgrade(template, length=8, given="leaked-password")
+    first = release.secret("db")
+    assert await release.upgrade(template, length=8) == ["db"]
+    second = release.secret("db")
+    assert (second["file"], len(second["either"])) == (first["file"], 16)
+
+    release.commit(template, length=32)
+    await release.sync()
+    await release.open()
+    held = (await release.sync())["a"]
+    assert (held.state, release.secret("db")) == ("held", second)
+    await release.approve(held)
+    assert (await release.sync())["a"].state == "synced"
+    third = release.secret("db")
+    assert (len(third["file"]), third["either"]) == (len("key=\nx=1") + 32, second["either"])
+
+    release.commit(template, length=32, given="from-git")
+    assert (await release.sync())["a"].state == "held"
+    release.commit(template, length=64)
+    assert (await release.sync())["a"].state == "held"
+    assert release.secret("db") == third
+
+
+async def test_a_valid_hash_of_a_fixed_password_restarts_nothing(release):
+    template = """
+{{- $auth := htpasswd "me" "in-the-template" }}
+apiVersion: v1
+kind: Secret
+metadata: {name: auth, annotations: {checksum/auth: {{ sha256sum $auth | quote }}}}
+stringData: {auth: {{ quote $auth }}}
+"""
+    await release.upgrade(template)
+    assert await release.upgrade(template, unrelated=1) == []
+    await release.close()
+    shutil.rmtree(release.folder / ".gitsync/renders")
+    assert acts((await release.sync())["a"]) == []
+
+
 async def test_values_that_no_commit_holds_are_marked(release):
     template = """
 {{- $old := lookup "v1" "Secret" .Release.Namespace "db" }}
-{{- $cert := genSelfSignedCert "db" nil nil 30 }}
+{{- $cert := genSelfSignedCertWithKey "db" nil nil 30 (genPrivateKey "ecdsa") }}
 apiVersion: v1
 kind: Secret
 metadata: {name: db}

@@ -9,6 +9,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
 
 import bcrypt
@@ -59,6 +60,13 @@ class Derivations:
         )
         return _WORD.sub(lambda _: next(new), kept)
 
+    def is_derived(self, fresh: str) -> bool:
+        """Whether a random part can be made again from other values."""
+        return any(
+            self._encoding(word) or self._digest(word) or self._cipher(word, word)
+            for word in _WORD.findall(fresh)[:4]
+        )
+
     def with_valid_hashes(
         self, fields: Sequence[Field], before: Document | None
     ) -> tuple[list[Field], Document]:
@@ -96,11 +104,7 @@ class Derivations:
         if known := (before or {}).get(fresh):
             password = known["password"]
         else:
-            guesses = (
-                text
-                for texts in (randoms, self._given)
-                for text in islice(filter(_fits, texts), _MOST_GUESSES)
-            )
+            guesses = self._guesses(randoms)
             password = next((text for text in guesses if _is_hash_of(fresh, text)), None)
         if password is None:
             # Helm may have run on another password since. Only its new hash is surely right.
@@ -109,6 +113,14 @@ class Derivations:
         in_force = randoms.get(password, password)
         valid = next((old for old in dict.fromkeys(olds) if _is_hash_of(old, in_force)), None)
         return {"password": password, "hash": valid or _hashed(in_force, fresh[:_SALT])}
+
+    def _guesses(self, randoms: Iterable[str]) -> list[str]:
+        """What a hash may have been made of, likeliest first."""
+        made, given = (
+            list(islice(filter(_fits, texts), _MOST_GUESSES)) for texts in (randoms, self._given)
+        )
+        plain = [text for text in made if _SETTING.fullmatch(text) and not self.is_derived(text)]
+        return list(dict.fromkeys([*given[:1], *plain, *made, *given]))
 
     def _others(self, text: str) -> Iterator[tuple[str, str]]:
         for fresh, kept in self._randoms.items():
@@ -165,6 +177,7 @@ def _fits(password: str) -> bool:
     return 0 < len(_bytes(password)) <= _LONGEST_PASSWORD
 
 
+@lru_cache(maxsize=1024)  # Each render checks the same hashes again.
 def _is_hash_of(hashed: str, password: str) -> bool:
     try:
         is_affordable = int(hashed[4:6]) <= _HIGHEST_COST

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-_BASE64 = r"[A-Za-z0-9+/]{40,}+={0,2}"
+BASE64 = r"[A-Za-z0-9+/]{40,}+={0,2}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,4 +67,4 @@ def _rewritten(pattern: str, text: str, change: Callable[[str], str]) -> str:
         changed = inner and _rewritten(pattern, inner, change)
         return encoded(changed) if changed and changed != inner else match[0]
 
-    return re.sub(f"(?P<part>{pattern})|{_BASE64}", replacement, text)
+    return re.sub(f"(?P<part>{pattern})|{BASE64}", replacement, text)

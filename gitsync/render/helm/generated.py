@@ -2,13 +2,17 @@
 
 import base64
 import contextlib
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from gitsync.model.fields import format_path
 from gitsync.model.resource import Document, Resource
-from gitsync.render.helm.certificates import is_replaceable
+from gitsync.render.helm.certificates import PEM, is_replaceable
 from gitsync.render.helm.charts import Chart
+from gitsync.render.helm.derived import BCRYPT
+from gitsync.render.helm.embedded import matches
+from gitsync.render.helm.skeletons import TIME
 
 
 def with_generated_paths(
@@ -24,13 +28,12 @@ def with_generated_paths(
     """
     if (resource.ref.group, resource.ref.kind) != ("", "Secret"):
         return resource
-    own = (secret for secret in looked_up if secret["metadata"].get("name") == resource.ref.name)
-    read_back = [
-        text
-        for secret in own
-        for text in _values(secret).values()
-        if text and text not in given and not _is_in_chart(text, chart)
-    ]
+    own = (
+        found
+        for found in looked_up
+        if found.get("kind") != "ConfigMap" and found["metadata"].get("name") == resource.ref.name
+    )
+    read_back = uncommitted(own, given, chart)
     values = _values(resource.body)
     paths = [
         path
@@ -41,6 +44,22 @@ def with_generated_paths(
     return replace(resource, generated_paths=tuple(paths))
 
 
+def uncommitted(looked_up: Iterable[Document], given: Collection[str], chart: Chart) -> list[str]:
+    """The data of these Secrets and ConfigMaps that neither the values nor the chart hold."""
+    texts = (text for found in looked_up for text in _values(found).values())
+    return [text for text in texts if text and text not in given and not _is_in_chart(text, chart)]
+
+
+def is_expendable(part: str, within: str = "") -> bool:
+    """Whether a random part is a time, a certificate or a password's hash, so no secret is lost."""
+    blocks = matches(PEM, part)
+    return bool(
+        re.fullmatch(f"{TIME}|{BCRYPT}", part)
+        or any(part in hashed for hashed in re.findall(BCRYPT, within))
+        or (blocks and not any("PRIVATE KEY" in block for block in blocks))
+    )
+
+
 def _values(secret: Document) -> dict[str, str]:
     """Decoded, by field path."""
     values = {}
@@ -49,7 +68,7 @@ def _values(secret: Document) -> dict[str, str]:
         for key, value in entries.items() if isinstance(entries, dict) else ():
             text = str(value or "")
             with contextlib.suppress(ValueError):
-                if section == "data":
+                if section == "data" and secret.get("kind") != "ConfigMap":
                     text = base64.b64decode(text).decode(errors="surrogateescape")
             values[format_path((section, key))] = text
     return values

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import posixpath
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
@@ -21,7 +22,7 @@ from gitsync.render.helm.certificates import renewal_times
 from gitsync.render.helm.charts import Chart, Gathering
 from gitsync.render.helm.finishing import finished
 from gitsync.render.helm.gateway import Gateway, secrets_in
-from gitsync.render.helm.generated import with_generated_paths
+from gitsync.render.helm.generated import uncommitted, with_generated_paths
 from gitsync.render.helm.hosts import Hosts
 from gitsync.render.helm.made_once import with_protection
 from gitsync.render.helm.program import HelmRun, program_mark
@@ -38,6 +39,7 @@ from gitsync.render.sops_format import format_of
 
 _FORMAT = 2  # Of what is kept.
 _WITNESSES = 3
+_HASHING = re.compile(rb"\b(?:bcrypt|htpasswd)\b")
 
 
 class Stores:
@@ -56,7 +58,8 @@ class Rendering:
     release: Release
     stores: Stores
     hosts: Hosts
-    _secrets_read: list[Document] = field(default_factory=list)  # By the chart's lookups.
+    # The Secrets and ConfigMaps that the chart's lookups found.
+    _looked_up: list[Document] = field(default_factory=list)
 
     async def run(self, declared: Sequence[Resource]) -> list[Resource]:
         job, release, memories = self.job, self.release, self.stores.memories
@@ -99,15 +102,14 @@ class Rendering:
 
         def settle() -> tuple[list[Resource], Settled]:
             is_random = any(sample.volatile for sample in samples)
-            layers = [values.real, _defaults(chart) if is_random else {}]
+            layers = [values.real, *([_defaults(chart), _hashed_texts(chart)] if is_random else [])]
             encrypts = is_random and chart.mentions(b"encryptAES")
-            settled = Settling(
-                samples, live, memory.get("chosen", {}), Inputs(layers, inputs, encrypts)
-            ).run()
             given = set(map(str, scalars(values.real)))
+            made_from = Inputs(layers, inputs, encrypts, uncommitted(self._looked_up, given, chart))
+            settled = Settling(samples, live, memory.get("chosen", {}), made_from).run()
             return [
-                with_generated_paths(resource, sample.volatile, self._secrets_read, given, chart)
-                for resource, sample in zip(settled.resources, samples, strict=True)
+                with_generated_paths(resource, paths, self._looked_up, given, chart)
+                for resource, paths in zip(settled.resources, settled.generated, strict=True)
             ], settled
 
         resources, settled = await asyncio.to_thread(settle)
@@ -166,7 +168,8 @@ class Rendering:
     async def _look_up(self, ref: Ref) -> Document | None:
         found = await self.job.look_up(ref)
         remember_looked_up(found)
-        self._secrets_read.extend(secrets_in(found))
+        is_map = found and found.get("kind") == "ConfigMap"
+        self._looked_up.extend([found] if found and is_map else secrets_in(found))
         return found
 
     async def _samples(self, run: HelmRun, values: Values, inputs: list[Any]) -> list[Sample]:
@@ -193,6 +196,7 @@ class Rendering:
                     s.resource.secret_paths,
                     s.volatile,
                     s.slot,
+                    s.shapes,
                 ]
                 for s in samples
             ],
@@ -272,6 +276,19 @@ def _defaults(chart: Chart) -> Document:
         for document in parse(chart.files.get("values.yaml", b""), "values.yaml"):
             return document.value if isinstance(document.value, dict) else {}
     return {}
+
+
+def _hashed_texts(chart: Chart) -> Document:
+    """The quoted texts on lines that make a hash: a password may be in the template itself."""
+    lines = (
+        line.decode(errors="replace")
+        for path, content in chart.files.items()
+        if "templates/" in path and _HASHING.search(content)
+        for line in content.splitlines()
+        if _HASHING.search(line)
+    )
+    texts = (text for line in lines for text in re.findall(r'"([^"]*)"', line))
+    return {"passwords": [text for text in texts if "%s" not in text]}
 
 
 def _holds(sample: Sample) -> bool:

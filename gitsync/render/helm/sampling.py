@@ -12,6 +12,7 @@ from gitsync.model.resource import Resource
 from gitsync.model.trees import mapped
 from gitsync.render.helm.finishing import wanted
 from gitsync.render.helm.gateway import secrets_in
+from gitsync.render.helm.ordering import with_sorted_keys
 from gitsync.render.helm.program import HelmFailed, HelmRun
 from gitsync.render.helm.release import Release
 from gitsync.render.helm.values import Values
@@ -25,6 +26,9 @@ _RENDERS_OF_FEW_CHOICES = 8
 
 
 async def take_samples(run: HelmRun, release: Release, values: Values) -> list[Sample]:
+    files = await asyncio.to_thread(with_sorted_keys, run.chart.files)
+    run = replace(run, chart=replace(run.chart, files=files))
+
     async def once() -> list[Resource]:
         return wanted(await run.resources(values.real), release)
 

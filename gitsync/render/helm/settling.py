@@ -13,13 +13,17 @@ from gitsync.model.fields import IDENTITY, FieldPath, format_path, parse_path, v
 from gitsync.model.resource import Document, Resource
 from gitsync.model.trees import leaves, mapped
 from gitsync.render.helm import skeletons
+from gitsync.render.helm.carrying import Carried, carried_over
 from gitsync.render.helm.certificates import renewal_times, with_valid_certificates
-from gitsync.render.helm.derived import Derivations
+from gitsync.render.helm.derived import BCRYPT, Derivations
 from gitsync.render.helm.embedded import Field
-from gitsync.render.helm.volatile import Sample, field_text, field_value, is_checksum, old_value
+from gitsync.render.helm.former import FormerValues
+from gitsync.render.helm.generated import is_expendable
+from gitsync.render.helm.volatile import Sample, field_text, field_value, is_checksum
 from gitsync.render.tracing import with_secrets
 
 _LIKELY_PASSWORD = re.compile(r"(?i)pass|pwd?\b|secret|token|auth|credential|key")
+_TYPE = (("apiVersion",), ("kind",))
 
 Place = tuple[int, FieldPath]  # A sample's number, and a field of it.
 
@@ -31,6 +35,7 @@ class Inputs:
     values: Sequence[Document] = ()  # Those given, and the chart's own.
     digest: str = ""  # Of the chart and its values.
     encrypts: bool = False  # The chart uses encryptAES.
+    read_back: Sequence[str] = ()  # What its lookups found, and no commit holds.
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +43,9 @@ class Settled:
     resources: list[Resource]
     chosen: Document  # To pass to the next Settling.
     renewal_times: list[float]  # When each generated certificate is due.
+    # For each resource, the fields with a random value that is to be kept. One whose live value
+    # could not be kept is left out, so that the provider holds the write.
+    generated: list[list[str]]
 
 
 class Settling:
@@ -53,11 +61,13 @@ class Settling:
         chosen: Document,
         inputs: Inputs,
     ) -> None:
-        self._samples = samples
+        self._former = FormerValues(live, chosen)
+        self._samples = [self._former.corrected(sample) for sample in samples]
         self._live = live
         self._before = chosen
         self._inputs = inputs
         self._kept: dict[str, str] = {}  # By the sample's own text, wherever else that is used.
+        self._overwritten: set[Place] = set()  # Their live values have a part that is not kept.
 
     def run(self) -> Settled:
         places = [place for place in self._places() if place not in self._restart_marks]
@@ -68,23 +78,34 @@ class Settling:
             body = self._samples[number].resource.body
             values[number, path] = field_value(body, path, field.kept[0])
         resources = [self._filled(number, values) for number in range(len(self._samples))]
-        data = [made.body for made in resources if made.ref.kind in ("Secret", "ConfigMap")]
+        data = [
+            _without_random_checksums(made.body, sample)
+            for made, sample in zip(resources, self._samples, strict=True)
+            if made.ref.kind in ("Secret", "ConfigMap")
+        ]
         basis = hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
         chosen: Document = {"basis": basis, "inputs": self._inputs.digest, "hashes": hashes}
-        chosen |= {"checksums": {}, "resources": {}}
+        given = self._former.given(self._samples, self._inputs.read_back)
+        chosen |= {"checksums": {}, "resources": {}, "given": given}
         is_renewed = kept != [field.kept[0] for field in fields]
         for number, sample in enumerate(self._samples):
             resources[number] = self._with_marks(number, resources[number], chosen, is_renewed)
-            # What a `lookup` now keeps is random again on the day that its object is deleted.
-            earlier = self._before.get("resources", {}).get(sample.slot, {}).get("volatile", {})
-            if volatile := earlier | sample.volatile:
-                body = resources[number].body
-                chosen["resources"][sample.slot] = {"body": body, "volatile": volatile}
-        return Settled(resources, chosen, renewal_times(field.kept[0] for field in fields))
+            if entry := self._former.entry(sample, resources[number].body):
+                chosen["resources"][sample.slot] = entry
+        generated: list[list[str]] = [[] for _ in resources]
+        for place in places:
+            if self._is_irreplaceable(place) and place not in self._overwritten:
+                generated[place[0]].append(format_path(place[1]))
+        due = renewal_times(field.kept[0] for field in fields)
+        return Settled(resources, chosen, due, generated)
 
     def _settled_texts(self, places: list[Place]) -> tuple[list[str], list[Field], Document]:
         """The texts as they would be kept, the fields once renewed, and the memory of hashes."""
-        olds = {place: self._old_holes(place) for place in places}
+        carried = {place: self._carried(place) for place in places}
+        olds = {
+            place: list(zip(live.holes, earlier.holes, strict=True))
+            for place, (live, earlier) in carried.items()
+        }
         for place in places:  # For fields that are new.
             for made, candidates in zip(self._holes(place), olds[place], strict=True):
                 if old := candidates[0] or candidates[1]:
@@ -103,11 +124,39 @@ class Settling:
             followed = [list(map(derivations.followed, holes, some)) for some in (live, earlier)]
             self._remember(place, [*holes, *live, *followed[0]])
             kept.append(skeletons.filled(skeleton, live))
+            if self._loses_part(place, carried[place][0], live, derivations):
+                self._overwritten.add(place)
             versions = tuple(skeletons.filled(skeleton, some) for some in followed)
             fields.append(Field(skeletons.filled(skeleton, holes), versions))
         pieces = (piece for place in places for piece in self._skeleton(place))
         fields = with_valid_certificates(fields, [*pieces, *self._fixed_texts()] if places else ())
-        return kept, *derivations.with_valid_hashes(fields, self._before.get("hashes"))
+        # If no password is random, a new hash is always right, and an old one may not be.
+        is_only_salted = all(re.fullmatch(BCRYPT, made) for made in randoms)
+        hashes = self._before.get("hashes", {} if is_only_salted else None)
+        return kept, *derivations.with_valid_hashes(fields, hashes)
+
+    def _is_irreplaceable(self, place: Place) -> bool:
+        if not self._skeleton(place):
+            return True
+        holes = self._holes(place)
+        text = skeletons.filled(self._skeleton(place), holes)
+        return not all(is_expendable(hole, within=text) for hole in holes)
+
+    def _loses_part(
+        self, place: Place, carried: Carried, chosen: list[str], derivations: Derivations
+    ) -> bool:
+        """Whether the live text has a random part that neither stays nor can be made again."""
+        live = self._versions(place)[0]
+        new = [
+            fresh
+            for fresh, part in zip(self._holes(place), chosen, strict=True)
+            if live and part not in live and not is_expendable(fresh)
+        ]
+        derived = sum(map(derivations.is_derived, new))
+        if carried.left_behind is None:
+            return len(new) > derived
+        gone = [part for part in carried.left_behind if part not in chosen]
+        return sum(not is_expendable(part, within=live) for part in gone) > derived
 
     def _places(self) -> Iterator[Place]:
         """Every volatile field but the checksums."""
@@ -138,31 +187,20 @@ class Settling:
         text = field_text(self._samples[place[0]].resource.body, place[1], self._own(place))
         return skeletons.holes_in(text, self._skeleton(place)) or []
 
-    def _earlier(self, place: Place) -> Document:
-        earlier: Document = self._before.get("resources", {}).get(self._samples[place[0]].slot, {})
-        return earlier
-
     def _versions(self, place: Place) -> list[Any]:
-        """The live value and the one chosen before; None for one that is missing or of no use."""
-        sample = self._samples[place[0]]
-        bodies = (self._live.get(sample.slot), self._earlier(place).get("body"))
-        olds = (old_value(sample, place[1], body) for body in bodies)
-        return [old if type(old) is type(self._own(place)) else None for old in olds]
+        return self._former.versions(self._samples[place[0]], place[1])
 
     def _olds(self, place: Place) -> list[Any]:
         return [old for old in self._versions(place) if old is not None]
 
-    def _old_holes(self, place: Place) -> list[tuple[str | None, str | None]]:
-        """For each hole, what the live text and the one chosen before have there."""
-        fresh, skeleton = self._holes(place), self._skeleton(place)
-        old_skeleton = self._earlier(place).get("volatile", {}).get(format_path(place[1]))
-        live, earlier = (
-            skeletons.carried_over(old, old_skeleton, skeleton, fresh)
-            if old
-            else [None] * len(fresh)
-            for old in self._versions(place)
-        )
-        return list(zip(live, earlier, strict=True))
+    def _carried(self, place: Place) -> list[Carried]:
+        """What the live text has for the holes, and what the one chosen before has."""
+        sample, fresh = self._samples[place[0]], self._holes(place)
+        form, formers = sample.form(format_path(place[1])), self._former.forms(sample, place[1])
+        return [
+            carried_over(old, former, form, fresh) if old else Carried([None] * len(fresh))
+            for old, former in zip(self._versions(place), formers, strict=True)
+        ]
 
     def _remember(self, place: Place, holes: list[str]) -> None:
         annotations = self._samples[place[0]].resource.annotations
@@ -192,7 +230,8 @@ class Settling:
         def unlikeliness(found: tuple[FieldPath, str]) -> list[bool]:
             return [not _LIKELY_PASSWORD.search(str(part)) for part in (found[0][-1:], found[0])]
 
-        ranked = sorted(self._fixed(["Secret"]), key=unlikeliness)
+        fixed = self._fixed(["Secret"])
+        ranked = sorted((found for found in fixed if found[0] not in _TYPE), key=unlikeliness)
         return list(dict.fromkeys(text for _, text in ranked if 0 < len(text) <= 256))
 
     def _filled(self, number: int, values: dict[Place, Any]) -> Resource:
@@ -227,7 +266,8 @@ class Settling:
                 live = value_at(self._live.get(sample.slot), path)
                 if is_restart_mark:
                     live = next(iter(self._olds((number, path))), None) if has_same_inputs else None
-                values[path] = own if is_renewed else live or own
+                has_other_data = "basis" in self._before and not has_same_data
+                values[path] = own if is_renewed or has_other_data else live or own
             elif is_same:
                 values[path] = before[key]
             else:  # The sample may be the same as before, though the data is not.
@@ -236,6 +276,13 @@ class Settling:
         if not values:
             return resource
         return replace(resource, body=mapped(resource.body, lambda at, leaf: values.get(at, leaf)))
+
+
+def _without_random_checksums(body: Document, sample: Sample) -> Any:
+    def steady(path: FieldPath, leaf: Any) -> Any:
+        return "" if is_checksum(path, leaf) and format_path(path) in sample.volatile else leaf
+
+    return mapped(body, steady)
 
 
 def _varied(mark: str, basis: str) -> str:

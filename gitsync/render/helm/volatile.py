@@ -6,15 +6,14 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from gitsync.model.fields import FieldPath, Where, format_path, parse_path, value_at
+from gitsync.model.fields import FieldPath, Where, format_path, value_at
 from gitsync.model.resource import Document, Resource
 from gitsync.render.helm import skeletons
-from gitsync.render.helm.derived import BCRYPT
-from gitsync.render.helm.skeletons import Skeleton
-from gitsync.render.tracing import with_secrets
+from gitsync.render.helm.carrying import Form
+from gitsync.render.helm.skeletons import Shape, Skeleton
 
 Volatile = dict[str, Skeleton]  # By field path. Empty for what is not text.
 
@@ -28,6 +27,10 @@ class Sample:
     resource: Resource
     volatile: Volatile
     slot: str  # Finds it again in another render, even under a random name.
+    shapes: dict[str, list[Shape]] = field(default_factory=dict)  # Of the holes, by field path.
+
+    def form(self, path: str) -> Form:
+        return Form(self.volatile[path], self.shapes.get(path, ()))
 
 
 def samples_of(renders: Sequence[Sequence[Resource]]) -> list[Sample]:
@@ -35,33 +38,18 @@ def samples_of(renders: Sequence[Sequence[Resource]]) -> list[Sample]:
     samples = []
     for place, resource in first.items():
         bodies = [resource.body, *(other[place].body for other in others if place in other)]
-        volatile = {
-            format_path(path): _skeleton(resource.body, path, values)
-            for path, values in _differing(bodies, ())
-        }
+        volatile: Volatile = {}
+        shapes = {}
+        for path, values in _differing(bodies, ()):
+            name = format_path(path)
+            volatile[name] = []
+            if isinstance(values[0], str):
+                texts = [field_text(resource.body, path, value) for value in values]
+                volatile[name] = skeletons.skeleton_of(texts)
+                shapes[name] = skeletons.shapes_of(texts, volatile[name])
         slot = place if "metadata.name" in volatile else str(resource.ref)
-        samples.append(Sample(resource, volatile, slot))
-    if not all(map(_is_only_salted, samples)):
-        return samples
-    # No password here is random, so a new hash is always right, and an old one may not be.
-    return [
-        Sample(with_secrets(s.resource, [parse_path(p) for p in s.volatile]), {}, s.slot)
-        for s in samples
-    ]
-
-
-def _is_only_salted(sample: Sample) -> bool:
-    body = sample.resource.body
-    for text, skeleton in sample.volatile.items():
-        path = parse_path(text)
-        value = value_at(body, path)
-        if is_checksum(path, value):
-            continue
-        holes = skeletons.holes_in(field_text(body, path, str(value)), skeleton) or []
-        hashes = re.findall(BCRYPT, field_text(body, path, str(value)))
-        if not skeleton or not all(any(hole in one for one in hashes) for hole in holes):
-            return False
-    return True
+        samples.append(Sample(resource, volatile, slot, shapes))
+    return samples
 
 
 def places(render: Sequence[Resource]) -> Iterator[str]:
@@ -90,12 +78,6 @@ def _only_reordered(values: list[Any]) -> bool:
     texts = [json.dumps(value, sort_keys=True).replace("\\n", " ") for value in values]
     words = [sorted(re.findall(r"\w+", text)) for text in texts]
     return len(words[0]) > 1 and all(some == words[0] for some in words)
-
-
-def _skeleton(body: Document, path: FieldPath, values: list[Any]) -> Skeleton:
-    if not isinstance(values[0], str):
-        return []
-    return skeletons.skeleton_of([field_text(body, path, value) for value in values])
 
 
 def _is_encoded(body: Document, path: FieldPath) -> bool:
