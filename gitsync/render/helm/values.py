@@ -33,7 +33,7 @@ class Values:
         self.decoys = merged(self.decoys, with_decoys(layer, paths))
         for value in (leaf for path, leaf in leaves(layer) if path in paths and leaf is not None):
             self.secret.append(value)
-            secrets.remember(str(value))
+            secrets.remember_field(str(value))
 
 
 async def gather_values(
