@@ -122,7 +122,7 @@ _NAMED = [
     re.compile(rf"""["']--({_NAME})["'], ?("[^"\n-][^"\n]*+"|'[^'\n-][^'\n]*+')"""),
     re.compile(rf"""(?m)- --({_NAME})\r?\n *+- {_ARGUMENT}"""),
 ]
-_SPACED_NAME = re.compile(rf"""(?<!\S)["']?({_NAME})["']?(?=[ \t]++[^\s=:])""")
+_SPACED_NAME = re.compile(rf"""(?<!\S)["'$]?({_NAME})["']?(?=[ \t]++[^\s=:])""")
 _NEXT_ARGUMENT = re.compile(rf"[ \t]++(?![#=:]){_ARGUMENT}")
 _DIRECTIVE_START = re.compile(r"[ \t]*+(?:(?:ENV|ARG|(?i:set_?env|set)|\w*[Hh]eader(?: set)?) ++)?")
 _DIRECTIVE_END = re.compile(r"(?m);?[ \t\r]*+(?:$|(?<=[ \t;])#)")
@@ -152,6 +152,7 @@ _WORD = re.compile(rf"""(?:{_TEMPLATE}|\$\([^()\n]*+\)|`[^`\n]*+`|[^\s"';]|{_INN
 _QUERY_VALUE = re.compile(r"""[^\s"'&]*+""")
 _FLOW_VALUE = re.compile(rf"""(?:{_TEMPLATE}|[^\s"',;}}\]]|{_INNER_MARK})*+""")
 _LINE_START = re.compile(r"""\ufeff?[ \t]*+(?:[-#;][ \t]*+|export |set |ENV )?["']?""")
+_SCHEME = re.compile(r"\{[\w-]{1,20}+\}[\w$+/]")  # As in Spring's `{noop}…` and LDAP's `{SSHA}…`.
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 _CONTINUATION = re.compile(r"\\\r?\n")
 _BELOW = re.compile(r"(?:&\S++[ \t]*+)?(?:# [^\n]*+)?\r?\n\s*+")
@@ -328,6 +329,8 @@ def _assigned(text: str, *, is_prose: bool) -> Iterator[Span]:
 
 
 def _is_code(text: str, start: int) -> bool:
+    if text[start - 1] != " ":  # As in an env file, where nothing is code.
+        return False
     line = text[start : start + _LONGEST_LOOKED_INTO].partition("\n")[0]
     code = _CODE.fullmatch(line.rstrip())
     if not code or looks_made_up(literal := code["literal"] or ""):
@@ -387,7 +390,10 @@ def _value_after(text: str, key: re.Match[str]) -> tuple[int, int, bool]:
     starts_line = bool(_LINE_START.fullmatch(before))
     if text[position : position + 1] in ("{", "[") and not text.startswith("{{", position):
         is_wrapped = starts_line and key[2] == "=" and text[position + 1 : position + 2].isalnum()
-        if not (is_wrapped or before.endswith(";")):  # A mapping or a list has keys of its own.
+        has_scheme = _SCHEME.match(text, position)
+        if not (
+            is_wrapped or has_scheme or before.endswith(";")
+        ):  # A mapping or a list has keys of its own.
             return position, position, False
     if starts_line and _BLOCK_START.match(text, position):
         return *_block(text, text.index("\n", position) + 1, len(before)), True

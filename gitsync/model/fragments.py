@@ -50,6 +50,7 @@ def yaml_in(text: str, start: int, end: int) -> tuple[Any, int]:
     # After a key, the parser need not read a whole line to see whether that is a key too.
     prefix = "_: " if source.startswith(("[", "{", '"')) else ""
     start -= len(prefix)
+    source = source.replace(" = ", " : ") if prefix else source  # A table in TOML or HCL.
     with suppress(yaml.YAMLError, UnicodeError):
         events: Iterator[Any] = yaml.parse(prefix + source, _LOADER)
         for event in islice(events, _EVENTS_OF_PREFIX if prefix else 0, None):

@@ -84,6 +84,7 @@ TEXTS = [
     *(f"mysqldump -h db \\\n  -p{P} shop", f'CREATE USER a IDENTIFIED BY "{P}";'),
     *(f"smtp://me@corp.com:{P}@mail/", f"db:5432:shop:app:{P}", f"[db]\rpassword = {P}\r"),
     *(f"A = os.getenv('DB_PASSWORD', '{P}')", f"password = decode('{P}')", f"GITHUB_PAT={P}"),
+    *(f"set $db_password {P};", f'password = {{ value = "{P}" }}', f"password: {{noop}}{P}"),
     # Marks that may be a part of the value.
     *(f"A=1 DB_PASSWORD=ab;{P}", f"password = ab #{P}", f"A=1 TOKEN=ab'{P}", f'password="ab"{P}'),
 ]
