@@ -55,6 +55,7 @@ class Decryptor:
 
     def documents(self, content: bytes, path: str) -> list[Opened]:
         """The documents of a YAML or JSON file, encrypted or not."""
+        content = sops_format.as_utf8(content)
         form = sops_format.format_of(content, path)
         if form is None:
             return [Opened(parsed) for parsed in parse(content, path)]
@@ -73,6 +74,7 @@ class Decryptor:
 
     def manifests(self, content: bytes, path: str) -> Plain | None:
         """Like `documents`, for a program to read. None if the file is not encrypted."""
+        content = sops_format.as_utf8(content)
         if sops_format.format_of(content, path) is None:
             return None
         opened = self.documents(content, path)
@@ -80,6 +82,7 @@ class Decryptor:
 
     def file(self, content: bytes, path: str) -> Plain | None:
         """A file that is used whole, in any format. None if it is not encrypted."""
+        content = sops_format.as_utf8(content)
         form = sops_format.format_of(content, path)
         if form is None:
             return None
