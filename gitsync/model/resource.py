@@ -55,6 +55,7 @@ class Resource:
     # Fields of a chart's Secret that no commit holds: random, or read back from the cluster.
     # None on what no chart made, and on what was stored before this was recorded.
     generated_paths: tuple[str, ...] | None = None
+    regenerated_paths: tuple[str, ...] = ()  # Those of them whose live value could not be kept.
 
     @property
     def metadata(self) -> Document:

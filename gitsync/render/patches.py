@@ -94,7 +94,13 @@ def _restored(resource: Resource, originals: Sequence[Resource], folder: str) ->
     if body == original.body:
         return original
     origin = replace(original.origin, generated=True)
-    changed = replace(resource, body=body, origin=origin, generated_paths=original.generated_paths)
+    changed = replace(
+        resource,
+        body=body,
+        origin=origin,
+        generated_paths=original.generated_paths,
+        regenerated_paths=original.regenerated_paths,
+    )
     return with_secrets(changed, [parse_path(path) for path in original.secret_paths])
 
 

@@ -64,7 +64,13 @@ class _Substitution:
         list(resources_in(body, resource.origin))
         origin = replace(resource.origin, generated=True)
         return with_secrets(
-            Resource(body, origin, generated_paths=resource.generated_paths), self._secret
+            Resource(
+                body,
+                origin,
+                generated_paths=resource.generated_paths,
+                regenerated_paths=resource.regenerated_paths,
+            ),
+            self._secret,
         )
 
     def _visit(self, value: Any, was: FieldPath, path: FieldPath) -> Any:

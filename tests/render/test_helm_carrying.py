@@ -73,7 +73,7 @@ class Field:
     def __init__(self, seed=0):
         self.chance = random.Random(seed)
         self.chance.clock = datetime(2030, 1, 1)
-        self.live, self.memory, self.is_generated = None, {}, False
+        self.live, self.memory, self.is_kept = None, {}, False
 
     def render(self, text, generator=None, *, draws=None):
         self.chance.clock += timedelta(seconds=self.chance.randrange(10**6))
@@ -83,7 +83,7 @@ class Field:
         live = {sample.slot: self.live and secret(self.live).body}
         settled = Settling([sample], live, self.memory, Inputs()).run()
         self.memory = json.loads(json.dumps(settled.chosen))
-        self.is_generated = settled.generated == [["stringData.a"]]
+        self.is_kept = settled.generated[0].get("stringData.a", True)
         return settled.resources[0].body["stringData"]["a"]
 
     def apply(self, *arguments, **options):
@@ -108,7 +108,7 @@ def test_random_parts_stay_byte_for_byte_or_the_write_is_held(name):
         assert field.apply(text, generator) == first, seed
         for _ in range(2):  # The second time, the edit is still waiting to be applied.
             if field.render(edited, generator) != edited.format(*draws[0]):
-                assert not field.is_generated, seed
+                assert not field.is_kept, seed
                 held += 1
     # Only a part with neither a steady length nor the same neighbours is in doubt.
     assert held == 0 or (name == "randAscii, escaped" and held < SEEDS * len(EDITS))
@@ -131,7 +131,7 @@ def test_a_skeleton_that_the_previous_release_stored_too_wide_does_no_harm():
         old = {"body": entry["body"], "volatile": {"stringData.a": ["", "\nx=1"]}}
         field.memory = {"resources": dict.fromkeys(field.memory["resources"], old)}
         assert field.render(text, random_bytes(32)) == expected
-        assert field.is_generated
+        assert field.is_kept
 
 
 @pytest.mark.parametrize(
@@ -142,11 +142,11 @@ def test_another_generator_makes_a_new_value_which_is_held_until_applied_or_reve
     field = Field()
     first = field.apply("pw={0}", before)
     proposed = field.render("pw={0}", after)
-    assert len(proposed) == len(f"pw={after(field.chance)}") and not field.is_generated
-    assert (field.render("pw={0}", after), field.is_generated) == (proposed, False)
-    assert (field.render("pw={0}", before), field.is_generated) == (first, True)
+    assert len(proposed) == len(f"pw={after(field.chance)}") and not field.is_kept
+    assert (field.render("pw={0}", after), field.is_kept) == (proposed, False)
+    assert (field.render("pw={0}", before), field.is_kept) == (first, True)
     second = field.apply("pw={0}", after)
-    assert (field.render("pw={0}", after), field.is_generated) == (second, True)
+    assert (field.render("pw={0}", after), field.is_kept) == (second, True)
 
 
 def test_a_value_set_by_hand_stays_whatever_its_length():
@@ -154,7 +154,7 @@ def test_a_value_set_by_hand_stays_whatever_its_length():
     field.apply("pw={0}\nx=1")
     field.live = "pw=by hand\nx=1"
     assert field.apply("pw={0}\nx=1") == "pw=by hand\nx=1"
-    assert (field.apply("pw={0}\nx=2"), field.is_generated) == ("pw=by hand\nx=2", True)
+    assert (field.apply("pw={0}\nx=2"), field.is_kept) == ("pw=by hand\nx=2", True)
 
 
 @pytest.mark.parametrize("edited", ["first={0}\n", "first={0}\nsecond=given-in-the-git\n"])
@@ -162,7 +162,7 @@ def test_dropping_one_of_two_random_parts_is_held(edited):
     field = Field()
     first = field.apply("first={0}\nsecond={1}\n").partition("\n")[0]
     assert field.render(edited) == edited.replace("first={0}", first)
-    assert not field.is_generated
+    assert not field.is_kept
 
 
 def test_a_live_text_that_cannot_be_read_is_not_overwritten_unasked():
@@ -170,7 +170,7 @@ def test_a_live_text_that_cannot_be_read_is_not_overwritten_unasked():
     first = field.apply("key={0}\nx=1")
     field.live = "something else"
     for _ in range(2):
-        assert (field.render("key={0}\nx=1"), field.is_generated) == (first, False)
+        assert (field.render("key={0}\nx=1"), field.is_kept) == (first, False)
 
 
 @pytest.mark.parametrize("other", ["", "\ntoken={1}"])
@@ -181,4 +181,4 @@ def test_a_password_that_git_no_longer_gives_is_replaced(other):
     for _ in range(2):
         password, _, rest = field.render(f"pw={{0}}{other}").partition("\n")
         assert (len(password), "leaked" in password, rest) == (19, False, token)
-        assert field.is_generated
+        assert field.is_kept

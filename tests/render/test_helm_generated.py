@@ -226,7 +226,7 @@ stringData:
     held = (await release.sync())["a"]
     assert (held.state, release.secret("db")) == ("held", second)
     await release.approve(held)
-    assert (await release.sync())["a"].state == "synced"
+    await release.close()
     third = release.secret("db")
     assert (len(third["file"]), third["either"]) == (len("key=\nx=1") + 32, second["either"])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gitsync.model.change import Action, Cause, Change
 from gitsync.model.errors import TemporaryError
-from gitsync.model.fields import value_at
+from gitsync.model.fields import parse_path, value_at
 from gitsync.model.provider import Memo, Record
 from gitsync.model.resource import Document
 from gitsync.providers.kubernetes import differences, fieldsets, losses, managers, marks, refusals
@@ -15,7 +15,7 @@ from gitsync.providers.kubernetes.client import ApiError
 from gitsync.providers.kubernetes.cluster import Cluster
 from gitsync.providers.kubernetes.content import content, is_terminating, uid
 from gitsync.providers.kubernetes.objects import ATTEMPTS
-from gitsync.providers.kubernetes.operations import GENERATED, Write, generated_memo
+from gitsync.providers.kubernetes.operations import GENERATED, Write
 from gitsync.providers.kubernetes.prerequisites import Prerequisites
 
 
@@ -192,10 +192,11 @@ class Comparison:
             return claim
         loss = losses.of_adoption(ref, live, after) if adopting else ""
         if adopting or self._item.cause is not Cause.DRIFT:
-            memos = (self._record.memo if self._record else {}, generated_memo(self._item))
-            loss = loss or losses.of_update(
-                ref, live, after, *(m.get(GENERATED, ()) for m in memos)
-            )
+            resource = self._item.resource
+            before = self._record.memo.get(GENERATED, ()) if self._record else ()
+            kept = {*(resource.generated_paths or ())} - {*resource.regenerated_paths}
+            now = [str(parse_path(path)[-1]) for path in kept]
+            loss = loss or losses.of_update(ref, live, after, before, now)
         return "; ".join(filter(None, (loss, claim))) or None
 
     async def _destructive(self, change: Change, live: Document) -> Change:

@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gitsync.model.fields import format_path
@@ -17,13 +17,14 @@ from gitsync.render.helm.skeletons import TIME
 
 def with_generated_paths(
     resource: Resource,
-    volatile: Collection[str],
+    volatile: Mapping[str, bool],
     looked_up: Sequence[Document],
     given: Collection[str],
     chart: Chart,
 ) -> Resource:
     """Notes each value that is random, or that the chart read back from this same Secret.
 
+    `volatile` says of each random field whether its live value is kept.
     Certificates and the keys of leaves are left out, as they are renewed anyway.
     """
     if (resource.ref.group, resource.ref.kind) != ("", "Secret"):
@@ -41,7 +42,8 @@ def with_generated_paths(
         if (path in volatile or any(old in text for old in read_back))
         and not is_replaceable(text, values.values())
     ]
-    return replace(resource, generated_paths=tuple(paths))
+    regenerated = tuple(path for path in paths if not volatile.get(path, True))
+    return replace(resource, generated_paths=tuple(paths), regenerated_paths=regenerated)
 
 
 def uncommitted(looked_up: Iterable[Document], given: Collection[str], chart: Chart) -> list[str]:

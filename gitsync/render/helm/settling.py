@@ -43,9 +43,8 @@ class Settled:
     resources: list[Resource]
     chosen: Document  # To pass to the next Settling.
     renewal_times: list[float]  # When each generated certificate is due.
-    # For each resource, the fields with a random value that is to be kept. One whose live value
-    # could not be kept is left out, so that the provider holds the write.
-    generated: list[list[str]]
+    # For each resource, its fields with a random secret, and whether the live one is kept.
+    generated: list[dict[str, bool]]
 
 
 class Settling:
@@ -92,10 +91,9 @@ class Settling:
             resources[number] = self._with_marks(number, resources[number], chosen, is_renewed)
             if entry := self._former.entry(sample, resources[number].body):
                 chosen["resources"][sample.slot] = entry
-        generated: list[list[str]] = [[] for _ in resources]
-        for place in places:
-            if self._is_irreplaceable(place) and place not in self._overwritten:
-                generated[place[0]].append(format_path(place[1]))
+        generated: list[dict[str, bool]] = [{} for _ in resources]
+        for place in filter(self._is_irreplaceable, places):
+            generated[place[0]][format_path(place[1])] = place not in self._overwritten
         due = renewal_times(field.kept[0] for field in fields)
         return Settled(resources, chosen, due, generated)
 
