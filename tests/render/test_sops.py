@@ -175,3 +175,25 @@ async def test_a_file_that_was_turned_into_crlf_opens(render, key, online, form,
     files = {"app/a": key.encrypt(text, form).replace("\n", "\r\n")}
     [file] = await render(files, render="verbatim", **online)
     assert file.body["spec"]["content"].strip() == text.strip()
+
+
+@pytest.mark.parametrize(
+    ("form", "clear", "encoding"),
+    [
+        ("dotenv", "pin=q7z\n", "utf-16"),
+        ("ini", "[db]\npin = q7z\n", "utf-16-le"),
+        ("json", '{"pin": "q7z"}', "utf-16-be"),
+        ("binary", "q7z", "utf-16"),
+    ],
+)
+async def test_a_file_that_was_saved_as_utf16_is_decrypted(
+    render, key, online, form, clear, encoding
+):
+    encrypted = key.encrypt(clear, form)
+    saved = encrypted.replace("\n", "\r\n").encode(encoding)
+    plain = "ENC[AES256_GCM, is only mentioned".encode(encoding)
+    files = {"app/a": encrypted, "app/b": saved, "app/c": plain}
+    clean, recoded, other = await render(files, render="verbatim", **online)
+    assert "q7z" in clean.body["spec"]["content"] and "q7z" not in shown([recoded])
+    assert recoded.body["spec"] == clean.body["spec"] | {"path": "b"}
+    assert base64.b64decode(other.body["spec"]["content_base64"]) == plain
