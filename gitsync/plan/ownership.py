@@ -72,6 +72,7 @@ class Ownership:
     store: Stacks
     is_stuck: Callable[[str], bool]  # Whether a stack cannot apply what it wants.
     is_paused: Callable[[str], bool]
+    is_left_alone: Callable[[str], bool]  # Whether a stack keeps all that it owns.
 
     async def settle_arrivals(
         self, declaration: Declaration, inventory_diff: InventoryDiff
@@ -169,6 +170,7 @@ class Ownership:
         """Whether a stack that does not declare a resource really means to delete it."""
         desired = self.desired_state.stacks.get(owner)
         is_able = owner not in claims.broken and not self.is_paused(owner)
+        is_able = is_able and not self.is_left_alone(owner)
         return bool(desired and desired.stack.settings.prune and is_able)
 
     def _refuse_rivals(
@@ -185,6 +187,9 @@ class Ownership:
                 inventory_diff.wake_on.add(rival)
                 cause = f"the stacks {me} and {rival} both declare it"
                 raise declared.error(cause, "Remove it from one of them.")
+        if owner and self.is_left_alone(owner.stack):
+            cause = f"it belongs to the stack {owner.stack}, which is not being watched"
+            raise declared.error(cause, f"Commit the move, or name {owner.stack} too.")
         if owner and owner.stack in self.desired_state.stacks and self.is_paused(owner.stack):
             inventory_diff.wake_on.add(owner.stack)
             cause = f"{me} declares it, and its owner, the stack {owner.stack}, is paused"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gitsync.config.schema import Stack
-from gitsync.discovery.desired import DesiredStack, DesiredState
+from gitsync.discovery.desired import DesiredStack, DesiredState, matches
 from gitsync.discovery.ports import Expressions
 from gitsync.discovery.renders import RenderCache
 from gitsync.model.change import Action, Cause, Change
@@ -94,6 +94,11 @@ class Planner:
     claims_cache: ClaimsCache
     expressions: Expressions
     store: Stacks
+    watched: list[str] = field(default_factory=list)  # The patterns of a `gitsync watch`.
+
+    def is_left_alone(self, name: str) -> bool:
+        """Uncommitted work takes nothing from a stack that was not named."""
+        return bool(self.watched) and not any(matches(name, pattern) for pattern in self.watched)
 
     async def render(
         self,
@@ -143,6 +148,7 @@ class Planner:
             self.store,
             request.is_stuck,
             request.is_paused,
+            self.is_left_alone,
         )
         if request.is_repair:
             declaration = await self._still_ours(declaration, inventory_diff, places, rollout)

@@ -72,3 +72,26 @@ def test_the_only_stack_needs_no_name_and_status_says_what_is_in_force(project, 
     assert "working folder" in said and "matches git" not in said
     project.run("sync")
     assert "matches git" in project.run("status", "apps/dev").out
+
+
+def test_a_stack_that_was_not_named_keeps_its_resources(project, repo, processes):
+    repo.commit(
+        {
+            f"apps/{name[:-1]}/{name}.yaml": file_manifest(name)
+            for name in ("dev1", "prod1", "prod2")
+        }
+    )
+    project.run("sync")
+    argv = ("gitsync", "watch", "--dir", repo.path, "apps/dev")
+    watcher = processes.start("watch", *argv, cwd=project.folder)
+    until(lambda: "apps/dev" in processes.log("watch"), "it has synced")
+    (repo.path / "apps/prod/prod1.yaml").rename(repo.path / "apps/dev/prod1.yaml")
+    until(
+        lambda: "apps/prod too" in " ".join(processes.log("watch").split()), "it refuses the move"
+    )
+    (repo.path / "apps/dev/prod1.yaml").unlink()
+    repo.write({"apps/dev/dev1.yaml": file_manifest("dev1", "new")})
+    until(lambda: "1 updated" in processes.log("watch"), "the next save is synced")
+    watcher.terminate()
+    watcher.wait()
+    assert sorted(path.name for path in project.host.iterdir()) == ["dev1", "prod1", "prod2"]

@@ -82,7 +82,9 @@ def import_(
 
 
 @command()
-@any_stacks
+@argument(
+    "stacks", nargs=-1, metavar="[STACK]...", help="Names or globs. Needed if there are several."
+)
 @option("--dir", "folder", type=CHECKOUT, required=True, metavar="PATH", help="A checkout's root.")
 @which_repository
 @configured

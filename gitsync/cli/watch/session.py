@@ -52,6 +52,7 @@ async def _watch(
         patterns = patterns or await _the_only_stack(agent, repository)
         # For `status`, `approve` and `pause`. They must not bring the folder to other stacks.
         reach = list(patterns)
+        agent.engine.planner.watched.extend(reach)
         token = TokenSettings(
             name="operator", token=Secret(text=agent.token), role="operator", stacks=reach
         )
