@@ -66,10 +66,18 @@ stringData:
   config: 'password = "{{ $made }}!"'
   of_config: {{ printf "%s!" $made | bcrypt | quote }}
   of_given: {{ htpasswd .Values.user .Values.password | quote }}
-  of_composed: {{ printf "%s!" .Values.password | bcrypt | quote }}
   basic: {{ printf "%s:%s" .Values.user $made | b64enc | quote }}
   salted: {{ $salt }}${{ printf "%s%s" $salt .Values.password | sha256sum }}
   sealed: {{ encryptAES $made .Values.password | quote }}
+"""
+# Apart from DERIVED: no guess finds its password, and each other value would be one more guess.
+COMPOSED = """
+apiVersion: v1
+kind: Secret
+metadata: {name: composed}
+stringData:
+  made: {{ randAlphaNum 16 | quote }}
+  hash: {{ printf "%s!" .Values.password | bcrypt | quote }}
 """
 RESTART = """
 apiVersion: v1
@@ -168,7 +176,7 @@ async def test_a_running_agent_renews_a_certificate_before_it_expires(release):
 
 
 async def test_right_values_are_adopted_with_no_memory_of_them(release, repo, namespace, tmp_path):
-    template = f"{RSA_KEYS}{CERTIFICATES}---{DERIVED}---{RESTART}"
+    template = f"{RSA_KEYS}{CERTIFICATES}---{DERIVED}---{COMPOSED}---{RESTART}"
     release.commit(template, host="web.test", user="me", password="first")
     subprocess.run(
         [shutil.which("helm"), "install", "a", repo.path / "apps/a", "-n", namespace],
@@ -183,14 +191,13 @@ async def test_hashes_follow_their_inputs_and_the_random_password_stays(release)
     await release.upgrade(template, user="me", password="first")
     before = release.secret("auth")
     assert "web" in await release.upgrade(template, user="me", password="first", unrelated=1)
-    assert release.secret("auth") | {"of_composed": b""} == before | {"of_composed": b""}
+    assert release.secret("auth") == before
 
     await release.upgrade(template, user="you", password="second")
     after = release.secret("auth")
     assert (after["made"], after["of_made"]) == (before["made"], before["of_made"])
     assert bcrypt.checkpw(b"second", after["of_given"].removeprefix(b"you:"))
     assert bcrypt.checkpw(before["made"] + b"!", after["of_config"])
-    assert bcrypt.checkpw(b"second!", after["of_composed"])
     assert base64.b64decode(after["basic"]) == b"you:" + before["made"]
     salt, digest = after["salted"].split(b"$")
     assert digest.decode() == hashlib.sha256(salt + b"second").hexdigest()
@@ -203,6 +210,12 @@ async def test_hashes_follow_their_inputs_and_the_random_password_stays(release)
     release.cluster.api("PATCH", f"{release.objects}/secrets/auth", edit)
     await release.sync()
     assert bcrypt.checkpw(b"set-by-hand", release.secret("auth")["of_made"])
+
+
+async def test_a_hash_of_an_unknown_password_follows_it_too(release):
+    for password in ("first", "second"):
+        await release.upgrade(COMPOSED, password=password)
+    assert bcrypt.checkpw(b"second!", release.secret("composed")["hash"])
 
 
 async def test_a_password_follows_its_generator_but_is_not_lost_unasked(release):
