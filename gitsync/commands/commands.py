@@ -171,7 +171,7 @@ class Commands:
         """After a pause, a rollback goes on: it takes a `resume` of its own."""
         names, status_cache = self._select(self._stack_list.defined(), patterns), self._status_cache
         for name in names:
-            stored = await self._engine.store.load(name)  # The board may lag another replica.
+            stored = await self._engine.store.load(name)  # The cache may lag another replica.
             if ends_rollback := stored.rollback and not is_in_effect(stored.pause):
                 await self._engine.store.end_rollback(name)
                 status_cache.rollbacks[name] = None

@@ -91,7 +91,7 @@ class Hooks:
     async def _places(self) -> dict[str, str]:
         return await self.planner.targets.locate(self.request.stack.settings.target)
 
-    async def _needs_a_guard(self, change: Change) -> bool:
+    async def _needs_a_gate(self, change: Change) -> bool:
         if change.hold or change.foreign or change.takes or change.holds_data:
             return True
         place = (await self._places())[change.target]
@@ -110,12 +110,12 @@ class Hooks:
         )
         stages: list[Stage] = step_planner.stages(self.declaration, failed=True) if rollout else []
         steps = await step_planner.plan(stages)
-        # No guard has seen these changes, so those that one would hold are left out.
+        # No gate has seen these changes, so those that one would hold are left out.
         skip = {
             target_key_of(change)
             for step in steps
             for change in step.changes
-            if await self._needs_a_guard(change)
+            if await self._needs_a_gate(change)
         }
         plan = Plan(request.stack.name, request.revision, "", await self._places())
         schedule = Schedule(request, plan, self.declaration, inventory_diff, None, steps)

@@ -82,7 +82,7 @@ async def preview(
 
 
 def in_words(rollback: Rollback, outcome: Outcome) -> Outcome:
-    """The outcome of pursuing an automatic rollback, as that of the commit which failed."""
+    """The outcome of an automatic rollback, as that of the commit which failed."""
     is_done = outcome.state in (State.SYNCED, State.DRIFTED)
     verb = "rolled back" if is_done else "rolling back"
     message = (

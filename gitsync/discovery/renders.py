@@ -146,7 +146,7 @@ class RenderCache:
     async def reads_the_same(
         self, desired: DesiredStack, other: DesiredStack, access: Access
     ) -> bool:
-        """Whether all that `wanted` is rendered from is the same in `other`."""
+        """Whether all that `desired` is rendered from is the same in `other`."""
         if desired.missing or other.missing or desired.error or other.error:
             return (desired.missing, str(desired.error)) == (other.missing, str(other.error))
         kept = await self._result(desired, access)

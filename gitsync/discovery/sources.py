@@ -1,4 +1,4 @@
-"""Follows the repositories, and keeps the view of what git wants."""
+"""Follows the repositories, and keeps the desired state."""
 
 import asyncio
 import contextlib
@@ -98,7 +98,7 @@ class Sources:
             tell(repository)
 
     async def read_again(self) -> None:
-        """For when the stored states, which the view also depends on, have changed."""
+        """For when the stored states, which the desired state also depends on, have changed."""
         for repository in self.in_use:
             await self.read(repository, self.problems.get(repository), force=True)
 
@@ -131,7 +131,7 @@ class Sources:
                 tell(repository)
 
     async def read(self, repository: str, problem: str | None, *, force: bool = False) -> None:
-        """Takes the view from the mirror as it is."""
+        """Takes the desired state from the mirror as it is."""
         async with self._reading[repository]:
             refs = {name: ref_of(self._config, name) for name in self.definitions(repository)}
             followed = {ref for name, ref in self._followed if name == repository}
@@ -169,7 +169,7 @@ class Sources:
             tell(repository)
 
     async def desired_state_with(self, tips: Mapping[str, Tip]) -> DesiredState:
-        """The view, with these definitions at other revisions."""
+        """The desired state, with these definitions at other revisions."""
         # A repository that is not read yet may declare anything, so its stacks count as broken.
         unread: dict[str, Tip] = {
             name: TemporaryError("its repository has not been fetched yet")

@@ -1,4 +1,4 @@
-"""One planned change. After planning, guards, reports and history read nothing else."""
+"""One planned change. After planning, gates, reports and history read nothing else."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -36,7 +36,7 @@ class _Survey:
 
 
 class ClaimsCache:
-    """Builds the claims once for a view, however many stacks ask."""
+    """Builds the claims once for a desired state, however many stacks ask."""
 
     def __init__(self, targets: Targets, renders: RenderCache, declarations: Declarations) -> None:
         self._targets = targets

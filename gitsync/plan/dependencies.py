@@ -82,7 +82,7 @@ class Dependencies:
         return list(dict.fromkeys(unready))
 
     async def has_outputs(self, name: str) -> bool:
-        """Whether a stack's outputs are those of what the view wants of it."""
+        """Whether a stack's outputs are those of what git wants of it."""
         state, rendered = self.status_cache.states.get(name), await self._rendered(name)
         return bool(state and rendered and state.outputs_of == rendered.content)
 

@@ -62,7 +62,7 @@ class InventoryDiff:
 
 @dataclass(frozen=True)
 class Ownership:
-    """One stack's dealings with the others of a view."""
+    """One stack's dealings with the others over who owns what."""
 
     stack: Stack
     desired_state: DesiredState

@@ -72,10 +72,10 @@ class ForwardedCommands:
             with contextlib.suppress(GitsyncError):  # They also go when this replica does.
                 await asyncio.shield(self._table.withdraw(numbers))
 
-    def note(self, errands: Sequence[ForwardedCommand]) -> None:
-        self._open = [forwarded for forwarded in errands if forwarded.result is None]
+    def note(self, commands: Sequence[ForwardedCommand]) -> None:
+        self._open = [forwarded for forwarded in commands if forwarded.result is None]
         self._serving &= {forwarded.id for forwarded in self._open}
-        results = {e.id: e.result for e in errands if e.result and e.asker == self._me}
+        results = {e.id: e.result for e in commands if e.result and e.asker == self._me}
         if results != self._results:
             self._results = results
             self._engine.status_cache.stir()
@@ -84,19 +84,19 @@ class ForwardedCommands:
         is_elsewhere = self._engine.worker.leases.is_elsewhere
         due = [e for e in self._open if e.id not in self._serving and not is_elsewhere(e.stack)]
         for _, together in groupby(due, lambda forwarded: forwarded.request):
-            errands = list(together)
-            self._serving.update(forwarded.id for forwarded in errands)
-            self._engine.spawn(self._carry_out(errands))
+            commands = list(together)
+            self._serving.update(forwarded.id for forwarded in commands)
+            self._engine.spawn(self._carry_out(commands))
 
-    async def _carry_out(self, errands: list[ForwardedCommand]) -> None:
-        engine, request = self._engine, self._database.unpack(_Request, errands[0].request)
+    async def _carry_out(self, commands: list[ForwardedCommand]) -> None:
+        engine, request = self._engine, self._database.unpack(_Request, commands[0].request)
         reconcile_request = ReconcileRequest(
             frozenset([request.trigger]),
             take_over=request.take_over,
             break_glass=request.break_glass,
         )
         with SyncWaiter(engine) as waiter:
-            if errands[0].asker != self._me:
+            if commands[0].asker != self._me:
                 await asyncio.gather(*map(engine.sources.refresh, engine.sources.in_use))
             names = [forwarded.stack for forwarded in errands]
             statuses = await waiter.passes_here(names, reconcile_request, wait=request.wait)

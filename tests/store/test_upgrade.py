@@ -7,6 +7,7 @@ from alembic.command import upgrade
 from alembic.config import Config
 from sqlalchemy import text
 
+from gitsync.model.state import StackState
 from gitsync.status.outcomes import status_of
 from gitsync.store import backends, database
 from gitsync.store.database import Database
@@ -72,3 +73,9 @@ async def test_format_0002_opens_whole(tmp_path):
         assert (await store.pinned("a", "content")).resources[0].body == BODY
         assert (await History(opened, 9).newest(["a"], 9))[0].message == "1 created"
         assert (await store.acquire("a")).epoch == 4
+
+
+def test_releases_keep_the_name_under_which_they_are_stored():
+    state = StackState.model_validate({"trail": [{"content": "c", "first": "r"}]})
+    assert state.releases[0].first == "r"
+    assert state.model_dump(mode="json")["trail"][0]["content"] == "c"

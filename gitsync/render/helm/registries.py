@@ -52,8 +52,8 @@ class _Listing:
 
 
 class Registries:
-    def __init__(self, shelf: BlobStore) -> None:
-        self._shelf = shelf
+    def __init__(self, blobs: BlobStore) -> None:
+        self._shelf = blobs
         self._listings: dict[tuple[str, object], _Listing] = {}
         self._locks: dict[tuple[str, object], asyncio.Lock] = defaultdict(asyncio.Lock)
 

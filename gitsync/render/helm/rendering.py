@@ -174,12 +174,12 @@ class Rendering:
 
     async def _samples(self, run: HelmRun, values: Values, inputs: list[Any]) -> list[Sample]:
         """Kept, for Helm also reads the clock: only its first result is the same next time."""
-        shelf, settings = self.stores.samples, self.release.settings
+        blobs, settings = self.stores.samples, self.release.settings
         if self.job.offline:
             return await take_samples(run, self.release, values)
         options = [run.is_upgrade, settings.crds, settings.hooks, settings.tests]
         key = [_FORMAT, program_mark(), inputs, values.decoys, options]
-        earlier = await asyncio.to_thread(shelf.load, key)
+        earlier = await asyncio.to_thread(blobs.load, key)
         if earlier and (samples := await self._if_current(earlier)) is not None:
             return samples
         samples = await take_samples(run, self.release, values)
@@ -188,7 +188,7 @@ class Rendering:
         kept = {
             "taken_at": time.time(),
             "lookups": [astuple(ref) for ref in asked],
-            "answers": shelf.digest(list(asked.values())),
+            "answers": blobs.digest(list(asked.values())),
             "samples": [
                 [
                     s.resource.body,
@@ -201,9 +201,9 @@ class Rendering:
                 for s in samples
             ],
         }
-        await asyncio.to_thread(shelf.save, key, kept, is_first=not earlier)
-        if shelf.is_shared and not earlier:  # Another replica may have been first.
-            return await self._if_current(await asyncio.to_thread(shelf.load, key)) or samples
+        await asyncio.to_thread(blobs.save, key, kept, is_first=not earlier)
+        if blobs.is_shared and not earlier:  # Another replica may have been first.
+            return await self._if_current(await asyncio.to_thread(blobs.load, key)) or samples
         return samples
 
     async def _if_current(self, kept: Document) -> list[Sample] | None:

@@ -33,7 +33,7 @@ class PolicyGate:
         self._known: dict[tuple[str, Access], tuple[object, _Known]] = {}
 
     async def library(self, desired_state: DesiredState, name: str) -> PolicySet:
-        """A stack's policies as the view has them."""
+        """A stack's policies as this desired state has them."""
         return await self._library(desired_state, name, _tip_of_policies(desired_state, name))
 
     async def __call__(self, schedule: Schedule) -> list[Verdict]:
