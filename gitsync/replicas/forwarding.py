@@ -98,7 +98,7 @@ class ForwardedCommands:
         with SyncWaiter(engine) as waiter:
             if commands[0].asker != self._me:
                 await asyncio.gather(*map(engine.sources.refresh, engine.sources.in_use))
-            names = [forwarded.stack for forwarded in errands]
+            names = [forwarded.stack for forwarded in commands]
             statuses = await waiter.passes_here(names, reconcile_request, wait=request.wait)
         if engine.worker.queue.is_closed:
             return
@@ -106,7 +106,7 @@ class ForwardedCommands:
         # The next holder answers for a stack that has moved on meanwhile.
         results = {
             forwarded.id: self._database.pack(status)
-            for forwarded, status in zip(errands, statuses, strict=True)
+            for forwarded, status in zip(commands, statuses, strict=True)
             if forwarded.stack not in desired
             or not engine.worker.leases.is_elsewhere(forwarded.stack)
         }
@@ -114,4 +114,4 @@ class ForwardedCommands:
             await self._table.answer(results)
         except TemporaryError:
             results = {}
-        self._serving -= {forwarded.id for forwarded in errands} - results.keys()
+        self._serving -= {forwarded.id for forwarded in commands} - results.keys()
