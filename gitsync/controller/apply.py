@@ -10,6 +10,7 @@ from gitsync.model.change import Action, Cause, Change
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.plan import TargetKey, some_of, target_key_of, target_key_text
 from gitsync.model.provider import Adoption, Condition, Health
+from gitsync.model.status import State
 from gitsync.plan.annotations import Phase
 from gitsync.plan.conditions import conditions_of, worst
 from gitsync.plan.declared import Declared, Stage
@@ -221,7 +222,9 @@ class Execution:
         ]
         return await self._await_health(due)
 
-    async def _await_health(self, due: Sequence[tuple[Stage, Declared]]) -> Blocked | None:
+    async def _await_health(
+        self, due: Sequence[tuple[Stage, Declared]], fresh_since: float | None = None
+    ) -> Blocked | None:
         rollout = self._rollout
         if rollout is None:
             return None  # A repair waits for nothing.
@@ -239,7 +242,8 @@ class Execution:
             if hooks.get(declared.target_key) not in rollout.finished
             and (row := self._inventory.rows.get((places[declared.target], declared.key)))
         }
-        conditions = await conditions_of(self._targets, self._request.scope, records)
+        scope = replace(self._request.scope, fresh_since=fresh_since)
+        conditions = await conditions_of(self._targets, scope, records)
         for target_key in conditions.keys() & hooks.keys():
             if conditions[target_key].is_ready:
                 rollout.finished.add(hooks[target_key])
@@ -247,7 +251,13 @@ class Execution:
             elif conditions[target_key].health is Health.DEGRADED:
                 rollout.failed[hooks[target_key]] = conditions[target_key].reason
                 return _hook_failed(conditions[target_key].reason)
-        return self._judge(worst(conditions.values()), rollout.progressed_at)
+        condition = worst(conditions.values())
+        blocked = self._judge(condition, rollout.progressed_at)
+        is_overdue = blocked and blocked.failed and condition.health is Health.PROGRESSING
+        has_failed_before = self._inventory.state.outcome.state is State.FAILED
+        if is_overdue and not has_failed_before and fresh_since is None:
+            return await self._await_health(due, time.monotonic())  # A cache may be out of date.
+        return blocked
 
     def _judge(self, condition: Condition, since: float) -> Blocked | None:
         timeout = self._request.stack.settings.timeout

@@ -75,6 +75,7 @@ class PassContext:
         self.replanned = False
         self.should_retry = False
         self.is_unfinished = False  # It wants another pass at once.
+        self.wants_fresh_read = False  # That pass must not go by a watch's cache.
         self.began_rollback = False
         self.deadline: float | None = None  # When what is not healthy yet counts as degraded.
 

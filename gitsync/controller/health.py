@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gitsync.config.values import format_duration
 from gitsync.model.errors import GitsyncError
@@ -46,8 +46,22 @@ class HealthCheck:
             for o in declaration.lasting
             if (r := inventory_diff.record(o.target_key))
         }
-        conditions = await conditions_of(self.planner.targets, self.request.scope, records)
-        return worst(conditions.values())
+
+        async def read(fresh_since: float | None) -> Condition:
+            scope = replace(self.request.scope, fresh_since=fresh_since)
+            return worst((await conditions_of(self.planner.targets, scope, records)).values())
+
+        condition = await read(self.request.fresh_since)
+        return await read(time.monotonic()) if self._is_timing_out(condition) else condition
+
+    def _is_timing_out(self, condition: Condition) -> bool:
+        """Whether it is about to count as degraded, for which a cache is not evidence enough."""
+        state, timeout = self.request.state, self.request.stack.settings.timeout
+        return (
+            condition.health is Health.PROGRESSING
+            and state.condition.health is not Health.DEGRADED
+            and time.time() >= condition.deadline(state.unhealthy_since or time.time(), timeout)
+        )
 
     async def read_outputs(self) -> None:
         declaration, inventory_diff = await self._what_is_there()
@@ -64,10 +78,13 @@ class HealthCheck:
         return declaration, InventoryDiff.of(request.rows, places)
 
 
-def note_condition(state: StackState, condition: Condition, timeout: float | None) -> float | None:
+def note_condition(
+    state: StackState, condition: Condition, timeout: float | None, asked_at: float
+) -> float | None:
     """Stores the condition, as degraded if it has been progressing for longer than the timeout.
 
     Returns when to look again though nothing changes. `timeout` is None if nothing is in force.
+    Only a condition that was asked for after the deadline can time out.
     """
     now, look_again = time.time(), None
     _note_outage(state, now, is_unreadable=condition.is_unreadable and timeout is not None)
@@ -80,7 +97,7 @@ def note_condition(state: StackState, condition: Condition, timeout: float | Non
             look_again = state.unreadable_since + timeout  # `sync` then stops waiting.
         elif condition.health is Health.PROGRESSING:
             deadline = condition.deadline(state.unhealthy_since, timeout)
-            if now < deadline:
+            if asked_at < deadline:
                 look_again = min(deadline, condition.until or deadline)
             else:
                 reason = f"{condition.reason}, still after {format_duration(timeout)}"

@@ -108,6 +108,7 @@ class Reconciler:
     async def _verify(self) -> None:
         context = self._context
         state, condition, health_check = self._state, Condition(Health.UNKNOWN), None
+        asked_at = time.time()
         if context.stack.settings.mode == "apply" and (in_force := await context.in_force()):
             request = context.request(in_force, state.applied_revision)
             health_check = HealthCheck(context.planner, request, self._health_checks)
@@ -116,7 +117,7 @@ class Reconciler:
             except GitsyncError as error:
                 condition, context.should_retry = Condition(Health.UNKNOWN, str(error)), True
         timeout = context.stack.settings.timeout if health_check else None
-        context.deadline = note_condition(state, condition, timeout)
+        context.deadline = note_condition(state, condition, timeout, asked_at)
         # A full pass then fails with the target's own error, so that someone is alerted.
         context.should_retry |= has_long_outage(state, context.stack.settings.timeout)
         is_due = context.replanned or state.outputs_of != state.in_force

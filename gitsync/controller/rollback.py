@@ -7,6 +7,7 @@ from gitsync.controller.rollbacks import automatic_rollback, in_words
 from gitsync.model.errors import GitsyncError
 from gitsync.model.state import Rollback
 from gitsync.model.status import Outcome, State
+from gitsync.model.triggers import Trigger
 
 
 class RollbackSteps:
@@ -14,7 +15,10 @@ class RollbackSteps:
         self._context, self._state = context, context.state
 
     def judge_release(self) -> None:
-        """Only a full pass decides: what looks broken may be drift that it would repair."""
+        """Only a full pass that has read the target afresh decides.
+
+        What looks broken may be drift that it would repair, or a cache that is out of date.
+        """
         context = self._context
         state, timeout = self._state, context.stack.settings.timeout
         if context.memory.is_behind:
@@ -24,7 +28,11 @@ class RollbackSteps:
         if context.rollback or not (back := automatic_rollback(state, timeout)):
             return
         context.is_unfinished = True
-        if context.replanned:
+        asked = context.reconcile_request
+        # A timer's pass makes do with a reading from long before it.
+        is_fresh = asked.fresh_since is not None and Trigger.TIMER not in asked.triggers
+        context.wants_fresh_read = not (context.replanned and is_fresh)
+        if not context.wants_fresh_read:
             self._set_rollback(back)
             context.began_rollback = True
             self._tell(back, Outcome(state=State.PENDING, message="It starts now"))

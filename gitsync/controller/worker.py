@@ -154,7 +154,9 @@ class Worker:
         if store.database.was_restored and self._knows_every_stack():
             await store.end_restore()
         if context.is_unfinished:
-            self.queue.add(name, ReconcileRequest.of(Trigger.RETRY, urgent=True))
+            fresh_since = time.monotonic() if context.wants_fresh_read else None
+            again = ReconcileRequest.of(Trigger.RETRY, urgent=True, fresh_since=fresh_since)
+            self.queue.add(name, again)
         if not reconcile_request.is_only(Trigger.LOOK):
             self._schedule(context, began)
         if name not in self._sources.desired_state.stacks and not inventory.state.retired:

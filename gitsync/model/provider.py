@@ -98,6 +98,8 @@ class Scope:
     stack: str
     namespace: str = "default"
     unmerged: bool = False  # The content is a pull request's, which nobody has accepted yet.
+    # `health` must be read at or after this time.monotonic(). None: a watch's cache will do.
+    fresh_since: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,7 +232,10 @@ class HasHealth(Protocol):
     """Without it, whatever was applied is healthy."""
 
     async def health(self, scope: Scope, records: Sequence[Record]) -> Mapping[Key, Condition]:
-        """Never older than the provider's own last write. Asked often: answer from a cache."""
+        """Never older than the provider's own last write. Asked often: answer from a cache.
+
+        That is, unless `scope.fresh_since` asks for a later reading, as it does before a failure.
+        """
 
 
 @runtime_checkable

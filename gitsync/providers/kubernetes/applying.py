@@ -56,6 +56,8 @@ class Applying:
             await self._intend(change)
             self._cluster.cache.forget(change.key, self._operations.stack)
             await deletion.delete(planned.remote, planned.live, until_gone=False)
+            if not is_terminating(planned.live):
+                self._cluster.cache.expect_deletion(planned.remote.kind, planned.live)
             self._journal.done(change)
 
     async def _intend(self, change: Change) -> None:

@@ -13,7 +13,7 @@ from gitsync.model.resource import Document, Ref
 from gitsync.providers.kubernetes.client import ApiError, Client
 from gitsync.providers.kubernetes.feed import Extent, Feed
 from gitsync.providers.kubernetes.kinds import Kind, key_of
-from gitsync.providers.kubernetes.summary import Summary, summarize
+from gitsync.providers.kubernetes.summary import Summary, summarize, version_of
 
 _RETRY_FORBIDDEN_AFTER = 300
 
@@ -107,6 +107,7 @@ class Cache:
         summary = widest.echo(key, live) or self.summarize(kind, live)
         for feed in filter(None, map(self._feeds.get, extents)):
             feed.record(key, summary.version, summary)
+            feed.expect_write(live)
         if self.listener:
             widest.follow(listed=False)
         if interest := self.interests.get(key):
@@ -114,6 +115,18 @@ class Cache:
             # Someone may have changed it again already.
             self.changed(kind, key, summary, widest.summaries.get(key))
         return summary
+
+    def expect_deletion(self, kind: Kind, live: Document) -> None:
+        ref = kind.ref(live)
+        for feed in filter(None, map(self._feeds.get, self._extents(kind, ref))):
+            feed.expect_deletion(key_of(ref), version_of(live))
+
+    async def catch_up(self) -> None:
+        """Wait for the watches to echo our writes. If one is silent, none of them is trusted."""
+        behind = [feed for feed in self._feeds.values() if feed.is_behind]
+        if behind and not all(await asyncio.gather(*(feed.catch_up() for feed in behind))):
+            for feed in self._feeds.values():
+                feed.reopen()
 
     async def close(self) -> None:
         self._forbidden_until.clear()

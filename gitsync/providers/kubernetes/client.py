@@ -22,6 +22,7 @@ METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 
 _CONNECT_TIMEOUT = 10
 _REQUEST_TIMEOUT = 70  # The server gives up after 60 s, and says why.
+_WATCH_GRACE = 10  # A watch that the server has not ended by then has gone silent.
 _ATTEMPTS = 5
 _LONGEST_PAUSE = 3
 _PAGE = 500
@@ -127,9 +128,8 @@ class Client:
         streams_for: int = 0,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful reply. Only what the server turned away unread is sent again."""
-        timeout = aiohttp.ClientTimeout(
-            total=streams_for + _REQUEST_TIMEOUT, sock_connect=_CONNECT_TIMEOUT
-        )
+        total = streams_for + _WATCH_GRACE if streams_for else _REQUEST_TIMEOUT
+        timeout = aiohttp.ClientTimeout(total=total, sock_connect=_CONNECT_TIMEOUT)
         for attempt in range(1, _ATTEMPTS + 1):
             login = await self._authenticator.login()
             with self._reaching(login):

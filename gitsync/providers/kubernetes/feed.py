@@ -12,12 +12,15 @@ from gitsync.model.change import Key
 from gitsync.model.errors import GitsyncError
 from gitsync.model.resource import Document
 from gitsync.providers.kubernetes import marks
-from gitsync.providers.kubernetes.client import ApiError, Client
+from gitsync.providers.kubernetes.client import ApiError, Client, Unreachable
 from gitsync.providers.kubernetes.kinds import Kind, key_of
 from gitsync.providers.kubernetes.reading import EVER, SharedRead
 from gitsync.providers.kubernetes.summary import Summary, version_of
 
-_WATCH_SECONDS = (300, 600)
+# A quiet kind may get no bookmarks, so the sign of life is that the server ends the watch on time.
+_WATCH_SECONDS = (90, 120)
+_ECHO_SECONDS = 2.0
+_ECHO_WAITS = 4  # Several short waits, so that one stall of our own is not taken for silence.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 15.0
 
 log = structlog.get_logger()
@@ -56,6 +59,9 @@ class Feed:
         self._listing = SharedRead(self._list)
         self._version = 0  # Every change up to this one is in `summaries`.
         self._resume_from = ""
+        self._heard = 0  # The version that the watch itself has reached.
+        self._expected = 0  # The version that it must reach, going by our writes and lists.
+        self._event_arrived = asyncio.Event()
         self._during_list: dict[Key, int] | None = None
         self._is_served = True
         self._lost_at = EVER
@@ -93,6 +99,40 @@ class Feed:
         known = self.summaries.get(key)
         return known if known and 0 < known.version == version_of(live) else None
 
+    def expect_write(self, live: Document) -> None:
+        if marks.labels(live).get(marks.STORE_LABEL) == self._store:
+            self._expected = max(self._expected, version_of(live))
+
+    def expect_deletion(self, key: Key, version: int) -> None:
+        """The object was deleted at this version, which the watch may have told of already."""
+        if (known := self.summaries.get(key)) and 0 < known.version <= version:
+            self._expected = max(self._expected, self._heard + 1, version + 1)
+
+    @property
+    def is_behind(self) -> bool:
+        return self.is_current and self._heard < self._expected
+
+    async def catch_up(self) -> bool:
+        """Wait for the watch to tell of what is known to have happened. False if it is silent."""
+        expected, waits_left = self._expected, _ECHO_WAITS
+        while self.is_behind and self._heard < expected:
+            if not waits_left:
+                return False
+            self._event_arrived.clear()
+            try:
+                async with asyncio.timeout(_ECHO_SECONDS / _ECHO_WAITS):
+                    await self._event_arrived.wait()
+            except TimeoutError:
+                waits_left -= 1
+        return True
+
+    def reopen(self) -> None:
+        """Give up a watch that seems to work, and list and watch anew."""
+        if self.is_current and self._follower:
+            self._follower.cancel()
+            self._lose_contact(Unreachable("a watch of this cluster has gone silent"))
+            self._follower = asyncio.create_task(self._follow())
+
     async def close(self) -> None:
         self.is_current = False
         if self._follower:
@@ -114,10 +154,19 @@ class Feed:
             await self.close()  # A restored cluster: the watch waits on a history that is gone.
         if not self.is_current:
             self._version, self._resume_from = 0, metadata["metadata"].get("resourceVersion", "")
+            self._heard, self._expected = version, max(overtaken.values(), default=0)
+        else:
+            self._expect_listed(listed)
         self._version = max(self._version, version)
         before, self.summaries = self.summaries, listed
         for key in before.keys() | listed.keys():
             self._observer.changed(self.extent.kind, key, before.get(key), listed.get(key))
+
+    def _expect_listed(self, listed: dict[Key, Summary]) -> None:
+        """A working watch tells of whatever a list finds first."""
+        self._expected = max([self._expected, *(summary.version for summary in listed.values())])
+        for key in self.summaries.keys() - listed.keys():
+            self.expect_deletion(key, self.summaries[key].version)
 
     async def _read(self) -> tuple[dict[Key, Summary], Document]:
         found: dict[Key, Summary] = {}
@@ -181,6 +230,8 @@ class Feed:
                     self._take_in(event, live)
                 self._resume_from = live["metadata"].get("resourceVersion", "")
                 self._version = max(self._version, version_of(live))
+                self._heard = max(self._heard, version_of(live))
+                self._event_arrived.set()
         if time.monotonic() < due - 1:
             self._client.note_interruption()
 

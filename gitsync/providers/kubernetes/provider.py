@@ -89,6 +89,7 @@ class KubernetesProvider:
         await self._cluster.close()
 
     async def health(self, scope: Scope, records: Sequence[Record]) -> Mapping[Key, Condition]:
+        await self._cluster.cache.catch_up()
         since = time.monotonic() - _UNWATCHED_HEALTH_AGE
         conditions: dict[Key, Condition] = {}
         failures: dict[object, Condition] = {}
@@ -163,6 +164,10 @@ class KubernetesProvider:
         kind = await self._cluster.discovery.find_any_version(record.ref, since)
         if kind is None:
             return _MISSING
+        if scope.fresh_since:
+            await cache.feed(
+                kind, record.ref, scope.fresh_since, unwatched_since=since, follow=True
+            )
         feed = await cache.feed(kind, record.ref, None, unwatched_since=since, follow=True)
         if record.confirmed and cache.hook_succeeded(record.key, record.memo.get("uid")):
             return HEALTHY
