@@ -3,6 +3,7 @@
 from gitsync.config.values import ConfigPath, Duration, Secret, Settings
 from gitsync.model.change import UNKNOWN, Action, Casualty, Cause, Change, Key
 from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.fence import confirm_write
 from gitsync.model.fields import FieldChange
 from gitsync.model.provider import (
     Access,
@@ -78,5 +79,6 @@ __all__ = [
     "Subject",
     "TemporaryError",
     "Watchable",
+    "confirm_write",
     "remember_secret",
 ]

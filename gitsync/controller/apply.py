@@ -8,6 +8,7 @@ from gitsync.config.values import format_duration
 from gitsync.controller.inventory import Inventory, StepJournal
 from gitsync.model.change import Action, Cause, Change
 from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.fence import fenced
 from gitsync.model.plan import TargetKey, some_of, target_key_of, target_key_text
 from gitsync.model.provider import Adoption, Condition, Health
 from gitsync.model.status import State
@@ -125,9 +126,9 @@ class Execution:
                 state.proven, state.unhealthy_since = False, None
         wrote_before, self._wrote = self._wrote, False
         try:
-            await self._targets[step.stage.target].apply(
-                replace(step.step, changes=writes), journal
-            )
+            with fenced(self._inventory.clear_to_write):
+                provider = self._targets[step.stage.target]
+                await provider.apply(replace(step.step, changes=writes), journal)
         except Exception as error:
             # A target that turned down the very first write still holds the former revision.
             refused = isinstance(error, GitsyncError) and not isinstance(error, TemporaryError)

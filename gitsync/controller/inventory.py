@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gitsync.model.change import Action, Cause, Change, Key
 from gitsync.model.errors import GitsyncError, Interrupted
+from gitsync.model.fence import note_intent
 from gitsync.model.pace import pace
 from gitsync.model.provider import Adoption, Item, Memo, Record
 from gitsync.model.state import InventoryEntry
@@ -134,6 +135,7 @@ class StepJournal:
             self._inventory.put(before) if before else self._inventory.drop(location_key)
             raise
         self.began = True
+        note_intent()
 
     def take_back(self) -> None:
         """For a step of which the target took nothing: what is live is what was applied before."""

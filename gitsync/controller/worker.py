@@ -20,6 +20,7 @@ from gitsync.gates.gate import Gatekeeper
 from gitsync.gates.promotion import PromotionGate
 from gitsync.model import secrets
 from gitsync.model.errors import GitsyncError, Interrupted, TemporaryError
+from gitsync.model.fence import fenced
 from gitsync.model.provider import Access, Health, WatchesHealth
 from gitsync.model.state import StackState, is_in_effect
 from gitsync.model.status import Outcome, Run, State
@@ -93,7 +94,8 @@ class Worker:
             if lease := await self.leases.of(name):
                 if not reconcile_request.is_only(Trigger.LOOK):
                     self.memories[name] = memory
-                with secrets.of_stack(name):
+                # This task may have been started from within another stack's fence.
+                with secrets.of_stack(name), fenced():
                     await self._pass(lease, reconcile_request, memory)
         except Exception as error:
             # Nothing can be stored: the lease is lost, or the database has failed.

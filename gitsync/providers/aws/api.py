@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import tenacity
 
 from gitsync.model.secrets import mask_output
-from gitsync.provider import Document, GitsyncError, InUse, TemporaryError
+from gitsync.provider import Document, GitsyncError, InUse, TemporaryError, confirm_write
 from gitsync.providers.aws.settings import AwsSettings
 
 if TYPE_CHECKING:
@@ -91,6 +91,8 @@ class Api:
             from gitsync.providers.aws.login import Login
 
             self._login = Login(self.settings)
+        if not operation.startswith(_READS):
+            await confirm_write()
         return await asyncio.get_running_loop().run_in_executor(
             self._threads, _send_once, self._login, service, operation, absent, use
         )

@@ -13,7 +13,7 @@ import tenacity
 
 from gitsync.model.fields import parse_path, value_at
 from gitsync.model.secrets import mask_output
-from gitsync.provider import GitsyncError, TemporaryError
+from gitsync.provider import GitsyncError, TemporaryError, confirm_write
 from gitsync.providers.http.address import steps_up
 from gitsync.providers.http.settings import HttpSettings, Paging
 from gitsync.system.web import trusting
@@ -111,6 +111,8 @@ class Client:
         request = f"{method} {url.path}"
         # A write that may have arrived is never sent again.
         unanswered = _Retryable if method == "GET" else TemporaryError
+        if method != "GET":
+            await confirm_write()
         try:
             async with asyncio.timeout(self._settings.timeout):
                 response = await self._http.request(method, url, json=body, headers=self._headers())

@@ -13,6 +13,7 @@ import aiohttp
 from yarl import URL
 
 from gitsync.model.errors import TemporaryError
+from gitsync.model.fence import confirm_write
 from gitsync.model.resource import Document
 from gitsync.providers.kubernetes.login import Authenticator, Login
 
@@ -132,6 +133,8 @@ class Client:
         timeout = aiohttp.ClientTimeout(total=total, sock_connect=_CONNECT_TIMEOUT)
         for attempt in range(1, _ATTEMPTS + 1):
             login = await self._authenticator.login()
+            if method != "GET" and "dryRun" not in query:
+                await confirm_write()
             with self._reaching(login):
                 async with self._pool(bool(streams_for)).request(
                     method,
