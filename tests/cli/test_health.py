@@ -94,13 +94,15 @@ def test_a_pause_ends_the_wait_only_if_git_asks_for_it(kube, repo, cluster, name
         return kube.run("sync", "--json", code=code).stacks["apps/a"]
 
     sync(deployment())
-    assert sync(deployment(paused=True))["health"] == "healthy"
+    sync(deployment(paused=True))  # Unreported, until its controller has seen the pause.
+    path = f"/apis/apps/v1/namespaces/{namespace}/deployments/api"
+    until(lambda: cluster.get(path)["status"]["observedGeneration"] == 2, "the pause is seen")
+    assert kube.run("sync", "--json").stacks["apps/a"]["health"] == "healthy"
     suspended = job()
     suspended["spec"]["suspend"] = True
     status = sync(deployment("app:2", paused=True), suspended)
     assert status["health"] == "unknown" and "git pauses it" in status["message"]
     sync(deployment("app:2"))
-    path = f"/apis/apps/v1/namespaces/{namespace}/deployments/api"
     cluster.api("PATCH", path, {"spec": {"paused": True}}, manager="on-call-tool")
     kube.settings["stacks"]["apps"]["timeout"] = "2s"
     kube.configure()
