@@ -100,8 +100,8 @@ class Reconciler:
             await self._rollback.roll_back()
             is_behind = context.rollback is not None and state.in_force != context.rollback.content
         else:
-            is_behind = state.content != state.in_force or self._revisions.is_barred()
-        if context.may_write and is_behind:
+            is_behind = state.content != state.in_force
+        if context.may_write and (is_behind or self._revisions.is_barred()):
             await self._revisions.repair()
         state.retired = self._leaves_nothing() and state.outcome.state is State.SYNCED
 

@@ -51,7 +51,8 @@ class RevisionSelector:
         except GitsyncError as error:
             context.fail(error)
         self._tip, state.content = rendered, rendered.content if rendered else None
-        if state.override != state.content or state.override == state.in_force:
+        is_spent = state.override == state.in_force and state.outcome.state is not State.HELD
+        if state.override != state.content or is_spent:
             state.override = None
         if state.applied_revision == context.desired.revision:
             state.ahead, state.green_since, state.reported_since = [], {}, {}

@@ -57,6 +57,8 @@ class RollbackSteps:
                 state.override = back.content
             request = replace(context.request(rendered, back.revision), is_rollback=True)
             state.outcome = await context.sync(request)
+            if state.override == state.in_force and state.outcome.state is not State.HELD:
+                state.override = None
         except GitsyncError as error:
             context.fail(error)
         if not back.actor:

@@ -5,7 +5,7 @@ import contextlib
 import random
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Protocol
@@ -34,6 +34,8 @@ class Log(Protocol):
     async def ahead(self, tip: str, applied: str | None) -> list[str]: ...
 
     async def first_parents(self, tip: str, applied: str | None) -> list[str]: ...
+
+    async def last_change(self, tip: str, paths: Sequence[str]) -> list[str]: ...
 
     async def reverted(self, tip: str, applied: str | None) -> list[str | None]: ...
 

@@ -10,10 +10,21 @@ from gitsync.gates.releases import stacks_behind
 from gitsync.model.plan import Ruling, Verdict
 from gitsync.model.provider import Access
 from gitsync.model.snapshot import WORKING_TREE
+from gitsync.model.state import StackState
 from gitsync.plan.planner import Schedule
 from gitsync.status.cache import StatusCache
 
 _REMEDY = "Push a signed commit in its place, or one that reverts it"
+
+
+@dataclass(frozen=True)
+class _Range:
+    """The commits of a stack after `since`, up to `until`."""
+
+    desired: DesiredStack
+    since: str | None
+    until: str | None
+    may_be_unchanged: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,37 +35,31 @@ class SignatureGate:
 
     async def __call__(self, schedule: Schedule) -> list[Verdict]:
         request = schedule.request
-        stacks, state = request.desired_state.stacks, request.state
         if (signers := request.stack.settings.signed_by) is None:
             return []
-        own = request.ownership_state.stacks[request.stack.name]
-        ranges: list[tuple[DesiredStack, str | None, str | None]] = []
-        if request.rendered.content == state.in_force:
-            for name in sorted(stacks_behind(schedule) & stacks.keys()):
-                releases = self.status_cache.states[name].releases
-                revisions = [None, None, *(release.revision for release in releases)]
-                ranges.append((stacks[name], revisions[-2], revisions[-1]))
-        ranges = ranges or [(own, state.applied_revision, request.revision)]
-        if parent := stacks.get(request.stack.parent):  # Its commit says what this stack is.
-            ranges.append((parent, None, parent.revision))
+        stacks, states = request.desired_state.stacks, self.status_cache.states
+        ranges = []
+        for name in sorted(stacks_behind(schedule) & stacks.keys()):
+            revisions = [None, None, *(release.revision for release in states[name].releases)]
+            ranges.append(_Range(stacks[name], revisions[-2], revisions[-1]))
+        if not ranges or request.rendered.content != request.state.in_force:
+            own = request.ownership_state.stacks[request.stack.name]
+            ranges.append(_Range(own, request.state.applied_revision, request.revision))
+        if parent := stacks.get(request.stack.parent):  # Its commits say what this stack is.
+            applied = states.get(parent.stack.name, StackState()).applied_revision
+            ranges.append(_Range(parent, applied, parent.revision, may_be_unchanged=True))
         faults = [
             fault
-            for desired, since, until in ranges
-            for fault in await self._faults(
-                desired, since, until or WORKING_TREE, signers, request.access
-            )
+            for commits in ranges
+            for fault in await self._faults(commits, signers, request.access)
         ]
         return [Verdict(Ruling.DENY, "signature", f"{f}. {_REMEDY}") for f in dict.fromkeys(faults)]
 
-    async def _faults(
-        self, desired: DesiredStack, since: str | None, until: str, signers: Signers, access: Access
-    ) -> list[str]:
-        """Follows first parents, so a signed merge vouches for its branch.
-
-        Where no commit explains the change, as in a first sync, `until` itself must be signed.
-        """
-        stack = desired.stack
-        log, source = self.sources.logs[stack.repository], self.sources.by_name[stack.repository]
+    async def _faults(self, commits: _Range, signers: Signers, access: Access) -> list[str]:
+        """Follows first parents, so a signed merge vouches for its branch."""
+        desired, since, until = commits.desired, commits.since, commits.until or WORKING_TREE
+        repository = desired.stack.repository
+        log, source = self.sources.logs[repository], self.sources.by_name[repository]
         history = await log.first_parents(until, since)
         inputs = [
             await self.renders.inputs_at(desired, await source.snapshot(commit), access)
@@ -73,6 +78,12 @@ class SignatureGate:
                 for at, earlier in unsigned.items()
                 if history[at] not in reverted and inputs[index] not in inputs[:at]
             }
-        if inputs and inputs[0] != inputs[-1]:
+        is_forward = since == until or history[:1] == [since]
+        if is_forward and (commits.may_be_unchanged or inputs[:1] != inputs[-1:]):
             return list(unsigned.values())
-        return list(filter(None, [await log.signature_fault(until, signers)]))
+        # No commit explains the change: it is a first sync or a setting, or the branch went back.
+        vouching = [until]
+        if since and not is_forward and not desired.missing:
+            vouching += await log.last_change(until, await self.renders.paths_read(desired, access))
+        faults = [await log.signature_fault(commit, signers) for commit in vouching]
+        return [*unsigned.values(), *filter(None, faults)]

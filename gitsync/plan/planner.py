@@ -60,9 +60,11 @@ class PlanRequest:
 
     @property
     def is_return(self) -> bool:
-        """Whether it is a rollback to what has run here before, which no gate delays."""
-        ran = {self.state.in_force, *(release.content for release in self.state.releases)}
-        return self.is_rollback and self.rendered.content in ran
+        """Whether it is on its way back to what has run here before, which no gate delays."""
+        state, content = self.state, self.rendered.content
+        if content == state.in_force:
+            return self.is_rollback and (content in state.rollouts or state.is_unsettled)
+        return self.is_rollback and any(release.content == content for release in state.releases)
 
     @property
     def ownership_state(self) -> DesiredState:

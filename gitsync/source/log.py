@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -53,6 +54,16 @@ class Log:
         rows = [line.split() for line in done.output.decode().splitlines()]
         # After a force-push to another history, its root follows what was applied.
         return [(rows[0][1:] or [applied])[0], *(row[0] for row in rows)] if rows else []
+
+    async def last_change(self, tip: str, paths: Sequence[str]) -> list[str]:
+        """The branch's newest commit that changed any of these files or folders, if one did."""
+        if not COMMIT_ID.fullmatch(tip):
+            return []
+        options = ("--literal-pathspecs", "rev-list", "--first-parent", "--max-count=1")
+        done = await self._git(*options, tip, "--", *(path or "." for path in paths))
+        if done.status:
+            raise TemporaryError(f"git cannot list the commits up to {tip[:12]}: {done.errors}")
+        return done.output.decode().split()
 
     async def reverted(self, tip: str, applied: str | None) -> list[str | None]:
         """The commits that those after `applied` say they revert. None where one does not say."""

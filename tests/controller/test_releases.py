@@ -217,3 +217,58 @@ async def test_a_gate_is_one_function_and_one_line(rig):
     rig.engine.gatekeeper.gates.append(no_second_things)
     held = (await rig.apply(things("a", "y")))["a"]
     assert "it makes y" in held.message and (await rig.approve(held)).state == "synced"
+
+
+async def test_a_stack_that_is_rolled_back_still_meets_its_gates(rig, gate):
+    define(rig, base=OUTPUTS, app={})
+    await rig.apply(things("base", "source") | things("app", "x") | {"apps/app/r.yaml": READER})
+    await rig.apply(things("app", "x", n=2))
+    define(rig, base=OUTPUTS, app=gate)
+    await rig.open()
+    await rig.commands.rollback("apps/app")
+    await rig.apply(things("base", "source", n=2))
+    rig.world.edit("x", {"n": 7})
+    await rig.sync()
+    assert rig.world.spec("reader") == rig.world.spec("x") == {"n": 1}
+
+
+async def test_broken_glass_lasts_until_the_approval_of_an_output(rig):
+    define(rig, base=OUTPUTS, app={})
+    await rig.apply(things("base", "source") | {"apps/app/r.yaml": READER})
+    define(rig, base=OUTPUTS, app=FREEZE | {"approval": "manual"})
+    await rig.open()
+    await rig.apply(things("base", "source", n=2))
+    [held] = await rig.commands.sync(["apps/app"], wait=False, take_over=False, break_glass="now")
+    assert (await rig.approve(held)).state == "synced" and rig.world.spec("reader") == {"n": 2}
+
+
+async def test_an_unsigned_merge_cannot_undo_a_signed_commit(rig, signer):
+    rig.configure(**signer.setting)
+    old = signer(things("a", "x"))
+    fix = signer(things("a", "x", n=2))
+    await rig.sync()
+    rig.repo.git("reset", "--hard", old)
+    rig.repo.git("merge", "--no-ff", "--no-edit", "-s", "ours", fix)
+    assert (await rig.sync())["a"].state == "failed" and rig.world.spec("x") == {"n": 2}
+
+
+async def test_going_back_does_not_bring_in_what_was_refused(rig, signer, unsigned):
+    above = signer({"README.md": "A typo."})
+    signer.git("revert", "--no-edit", unsigned)
+    assert (await rig.sync())["a"].state == "synced"
+    rig.repo.git("reset", "--hard", above)
+    assert unsigned[:12] in (await rig.sync())["a"].message and rig.world.spec("x") == {"n": 1}
+
+
+async def test_a_tenant_is_declared_by_signed_commits_alone(rig, signer):
+    def tenant(n):
+        spec = {"path": "team", "vars": {"n": n}}
+        return {"apps/root/t.yaml": thing("team", spec, kind="Stack", group="gitsync")}
+
+    define(rig, root={"grants": {"namespaces": ["*"]}} | signer.setting)
+    signer(tenant(1) | {"team/x.yaml": thing("x", {"n": "${gitsync: vars.n}"})})
+    await rig.sync()
+    rig.repo.commit(tenant(2))
+    signer({"README.md": "A typo."})
+    await rig.sync()
+    assert rig.world.spec("x") == {"n": 1}
