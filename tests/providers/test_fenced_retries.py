@@ -69,9 +69,7 @@ async def test_a_refused_write(delete, status, is_paused, tmp_path, monkeypatch)
     async def answer(request):
         received.append(request)
         code = status if len(received) == 1 else 200
-        return web.json_response(
-            {}, status=code, headers={"Retry-After": "0"}
-        )
+        return web.json_response({}, status=code, headers={"Retry-After": "0"})
 
     async def check():
         if received and is_paused:
