@@ -115,8 +115,7 @@ class Cascades:
     async def _contents(self, ref: Ref, live: Document) -> tuple[list[Found], list[str]]:
         cluster, kind = self._cluster, kinds.group_kind(ref)
         if kind == kinds.NAMESPACE:
-            stored = [kind for kind in cluster.discovery.stored_kinds() if kind.namespaced]
-            found, unlisted = await surveys.search(cluster, [(kind, ref.name) for kind in stored])
+            found, unlisted = await surveys.in_namespace(cluster, ref.name)
             return found, [*unlisted, *cluster.discovery.unavailable]
         if kind != kinds.CRD:
             return [], []

@@ -151,9 +151,7 @@ class Removals:
         conditions = value_at(live, ("status", "conditions")) or ()
         causes = [c.get("message") or c["type"] for c in conditions if c["status"] == "True"]
         if causes:
-            stored = self._cluster.discovery.stored_kinds()
-            places = [(kind, namespace.name) for kind in stored if kind.namespaced]
-            found, _ = await surveys.search(self._cluster, places)
+            found, _ = await surveys.in_namespace(self._cluster, namespace.name)
             causes = (
                 sorted(
                     f"{ref} has the finalizer {some_of(finalizers)}"

@@ -33,6 +33,12 @@ async def marked_with(cluster: Cluster, mark: marks.Mark, near: set[str]) -> lis
     return [ref for ref, metadata in found if marks.mark_of(metadata) == mark]
 
 
+async def in_namespace(cluster: Cluster, namespace: str) -> tuple[list[Found], Unlisted]:
+    """The objects of every kind that a Namespace holds."""
+    stored = cluster.discovery.stored_kinds()
+    return await search(cluster, [(kind, namespace) for kind in stored if kind.namespaced])
+
+
 async def search(
     cluster: Cluster, places: Sequence[Place], query: Query | None = None
 ) -> tuple[list[Found], Unlisted]:
