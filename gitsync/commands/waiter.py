@@ -91,7 +91,7 @@ class SyncWaiter:
         state = self._status_cache.states.get(name)
         if not (wait and state) or self._status_cache.is_paused(name):
             return True
-        is_applied = with_health(state)[0] in (State.SYNCED, State.DRIFTED)
+        is_applied = with_health(state)[0].is_applied
         desired = self._engine.sources.desired_state.stacks.get(name)
         has_given_up = not desired or has_long_outage(state, desired.stack.settings.timeout)
         is_unsure = state.condition.health is not Health.DEGRADED and not has_given_up

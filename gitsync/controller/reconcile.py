@@ -129,7 +129,7 @@ class Reconciler:
             await health_check.read_outputs()
         except GitsyncError as error:
             # A field may appear only with health, as an address does. After that it is a fault.
-            is_applied = self._state.outcome.state in (State.SYNCED, State.DRIFTED)
+            is_applied = self._state.outcome.state.is_applied
             if is_applied and self._state.condition.is_ready:
                 self._state.outcome, self._context.should_retry = outcomes.failure(error), True
 
@@ -142,9 +142,7 @@ class Reconciler:
                 hooks = Hooks(
                     context.planner, context.inventory, schedule.request, schedule.declaration
                 )
-            elif state.outcome.state in (State.SYNCED, State.DRIFTED) and (
-                in_force := await context.in_force()
-            ):
+            elif state.outcome.state.is_applied and (in_force := await context.in_force()):
                 declaration = await context.planner.declarations.get(
                     context.stack, in_force, Access.APPLY
                 )

@@ -113,7 +113,7 @@ class RevisionSelector:
         warnings = {
             verdict.reason for verdict in outcome.verdicts if verdict.rule.startswith("policy")
         }
-        is_at_rest = outcome.state in (State.SYNCED, State.DRIFTED) and warnings >= {*outcome.notes}
+        is_at_rest = outcome.state.is_applied and warnings >= {*outcome.notes}
         if is_at_rest and rendered.content == state.in_force and not state.rollouts:
             state.applied_revision, state.inputs = context.desired.revision, rendered.inputs
             return True
@@ -147,7 +147,7 @@ class RevisionSelector:
         except GitsyncError as error:
             context.fail(error)
             outcome = state.outcome
-        if outcome.state in (State.SYNCED, State.DRIFTED):
+        if outcome.state.is_applied:
             await promoter.look_ahead(context.wake_on)
             return False
         message = f"promoting {(revision or '')[:12]}: {outcome.message}"

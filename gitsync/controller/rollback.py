@@ -68,7 +68,7 @@ class RollbackSteps:
         """A newer commit that only waits is not to blame, and has the next pass to itself."""
         context, state = self._context, self._state
         state.outcome = in_words(back, outcome)
-        is_smooth = outcome.state in (State.SYNCED, State.DRIFTED) or context.began_rollback
+        is_smooth = outcome.state.is_applied or context.began_rollback
         if is_smooth and state.content != back.failed_content:
             state.outcome = state.outcome.model_copy(update={"state": State.PENDING})
             context.is_unfinished |= back.is_done(state) and context.may_write

@@ -83,7 +83,7 @@ async def preview(
 
 def in_words(rollback: Rollback, outcome: Outcome) -> Outcome:
     """The outcome of an automatic rollback, as that of the commit which failed."""
-    is_done = outcome.state in (State.SYNCED, State.DRIFTED)
+    is_done = outcome.state.is_applied
     verb = "rolled back" if is_done else "rolling back"
     message = (
         f"{verb} to {rollback.revision[:12]}, because {(rollback.failed_revision or '')[:12]} "

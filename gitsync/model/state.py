@@ -157,7 +157,7 @@ class StackState(BaseModel):
     @property
     def expects_deletions(self) -> bool:
         """Whether deferred deletions are likely to be due soon, and so worth waiting for."""
-        if self.deferred_since is None or self.outcome.state not in (State.SYNCED, State.DRIFTED):
+        if self.deferred_since is None or not self.outcome.state.is_applied:
             return False
         healthy_since = self.releases[-1].healthy_since if self.releases else None
         since = max(self.deferred_since, healthy_since or 0)

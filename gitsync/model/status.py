@@ -29,6 +29,11 @@ class State(StrEnum):
     DRIFTED = "drifted"
     SYNCED = "synced"
 
+    @property
+    def is_applied(self) -> bool:
+        """Whether the revision reached its target, which may have drifted since."""
+        return self in (State.SYNCED, State.DRIFTED)
+
 
 class _Report(BaseModel):
     model_config = ConfigDict(frozen=True)

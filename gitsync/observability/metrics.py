@@ -90,7 +90,7 @@ class Metrics:
             seen, has_written = commit[0], commit[1] or Cause.COMMIT in causes
             is_gated = any(verdict.ruling is Ruling.WAIT for verdict in status.verdicts)
             # Time spent on a person, a gate or a failure would say nothing about the agent.
-            if status.state in (State.SYNCED, State.DRIFTED) and has_written:
+            if status.state.is_applied and has_written:
                 self._applying.observe(now - seen)
             elif status.state in (State.SYNCING, State.PENDING) and not is_gated:
                 self._commits[finished_pass.stack] = seen, has_written

@@ -45,7 +45,7 @@ def commit_state(status: StackStatus, state: StackState, commit: str) -> CommitS
 def _colour(status: StackStatus, state: StackState, commit: str) -> CommitState:
     is_applied = (
         state.revision == commit
-        and state.outcome.state in (State.SYNCED, State.DRIFTED)
+        and state.outcome.state.is_applied
         and (state.retired or (state.in_force is not None and state.content == state.in_force))
     )
     is_good = is_applied and (state.retired or state.condition.is_ready)

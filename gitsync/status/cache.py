@@ -48,7 +48,7 @@ class StatusCache:
         state = self.states.get(name) or StackState()
         rollback = self.rollbacks.get(name)
         has_met_git = state.content or state.retired or not state.in_force
-        if state.outcome.state in (State.SYNCED, State.DRIFTED) and not (has_met_git or rollback):
+        if state.outcome.state.is_applied and not (has_met_git or rollback):
             state = state.model_copy(update={"outcome": _RESUMED})
         return status_of(name, state, self.pauses.get(name), rollback)
 

@@ -163,7 +163,7 @@ def with_health(state: StackState) -> tuple[State, str]:
     outcome, condition = state.outcome, state.condition
     if is_gated(outcome) and condition.health is Health.DEGRADED:
         return outcome.state, f"degraded: {condition.reason}; {outcome.message}"
-    if outcome.state not in (State.SYNCED, State.DRIFTED) or not condition.reason:
+    if not outcome.state.is_applied or not condition.reason:
         return outcome.state, outcome.message
     if condition.health is Health.DEGRADED and not state.proven:
         return State.FAILED, f"applied, but not healthy: {condition.reason}"
