@@ -35,6 +35,14 @@ metadata:
   annotations:
     checksum/secret: {{ include (print .Template.BasePath "/a.yaml") . | sha256sum }}
 """
+INDIRECT = """
+{{- define "version" }}{{ (index .top .top.Values.key).KubeVersion.Version }}{{ end }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: indirect}
+data:
+  version: {{ include "version" (dict "top" $) }}
+"""
 HOOKS = """
 {{- range list "pre-install" "pre-upgrade" }}
 ---
@@ -152,12 +160,16 @@ data:
     secret = {"metadata": {"name": "pin"}, "stringData": {"pin": "q7z"}}
     cluster.api("POST", f"/api/v1/namespaces/{namespace}/secrets", secret)
     shop.settings["targets"]["cluster"]["namespaces"] = [namespace]
+    shop.settings["stacks"]["indirect"] = {"path": "indirect", "namespace": namespace}
     shop.configure()
     files = chart(folder="shop", templates={"a.yaml": template})
+    files |= chart(folder="indirect", templates={"a.yaml": INDIRECT})
+    files["indirect/values.yaml"] = "key: Capabilities"
     repo.commit(files | {"shop/values.yaml": f"from: {namespace}"})
     assert "q7z" not in shop.run("sync", "--json").out
     version = cluster.get("/version")["gitVersion"]
     assert data("configmaps", "seen") == {"version": version, "apis": "true false", "pin": "xq7z"}
+    assert data("configmaps", "indirect") == {"version": version}
     repo.commit({"shop/values.yaml": "from: kube-system"})
     assert "outside the target's namespaces" in shop.run("plan", "--json", code=1).out
     del shop.settings["targets"]["cluster"]["namespaces"]

@@ -296,6 +296,19 @@ async def test_a_choice_among_few_values_is_sampled_more_often(render, monkeypat
     assert len(started) == runs
 
 
+async def test_so_is_one_that_the_releases_values_make(render, monkeypatch):
+    template = (
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {a: '{{ tpl .Values.a . }}'}}"
+    )
+    spec = {"chart": "../web", "values": {"a": "{{ randInt 0 1 }}"}}
+    release = {"apiVersion": "gitsync/v1", "kind": "HelmRelease", "metadata": {"name": "r"}}
+    started, resources = [], HelmRun.resources
+    monkeypatch.setattr(HelmRun, "resources", lambda *given: started.append(1) or resources(*given))
+    files = chart(folder="web", templates={"a.yaml": template})
+    await render(files | {"app/r.json": json.dumps(release | {"spec": spec})})
+    assert len(started) == 8
+
+
 @pytest.mark.parametrize(
     ("data", "limit"),
     [

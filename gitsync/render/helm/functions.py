@@ -5,9 +5,9 @@ Such a chart needs only one run of Helm, and no cluster. In any doubt, it gets t
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 
 from gitsync.render.helm.charts import Chart
+from gitsync.render.helm.context_flow import may_reveal_capabilities
 
 # Go's, Sprig's and Helm's functions that always give the same result for the same arguments.
 # Among those left out are `lookup`, `keys`, `values`, all that read a clock or are random, and
@@ -30,12 +30,8 @@ _PURE = frozenset(
     mustMerge mustMergeOverwrite deepCopy mustDeepCopy deepEqual kindIs kindOf typeIs typeOf
     """.split()
 )
-_CHECKSUMS = frozenset(name for name in _PURE if name.endswith(b"sum"))
-_PRINTERS = frozenset(
-    b"toYaml toYamlPretty toJson toPrettyJson toRawJson mustToJson toToml toString".split()
-)
 TEMPLATE = re.compile(r"(charts/[^/]+/)*templates/.+")
-_METADATA = re.compile(r"(charts/[^/]+/)*Chart\.yaml")
+_METADATA = re.compile(r"(charts/[^/]+/)*(Chart|requirements)\.yaml")
 _TOKEN = re.compile(
     rb"""(?s)/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?|`[^`]*+`?"""
     rb"|(?:\s-)?\}\}|[\w.$]+|\S"
@@ -44,46 +40,16 @@ _TOKEN = re.compile(
 
 def is_self_contained(chart: Chart) -> bool:
     """Whether it calls only pure functions, and asks nothing about the cluster. Blocks."""
+    templates = []
     for path, content in chart.unpacked():
-        if _METADATA.fullmatch(path) and b"kubeVersion" in content:
+        if _METADATA.fullmatch(path) and b"kubeversion" in content.lower():  # As Helm reads keys.
             return False
-        if TEMPLATE.fullmatch(path) and not _is_self_contained_template(content):
-            return False
-    return True
-
-
-def _is_self_contained_template(template: bytes) -> bool:
-    if b"Capabilities" in template:
-        return False
-    tokens = [[token[0] for token in action] for action in actions(template)]
-    return all(map(_is_pure, tokens)) and not _may_print_context(tokens)
-
-
-def _is_pure(action: list[bytes]) -> bool:
-    words = set(action)
-    # The whole context has the cluster's API versions, in any order.
-    may_hash_context = words & _CHECKSUMS and words & {b".", b"$"} and b"include" not in words
-    return not may_hash_context and all(word in _PURE for word in words if word[:1].isalpha())
-
-
-def _may_print_context(template: list[list[bytes]]) -> bool:
-    """Whether it may turn the whole context into text, and so the cluster's capabilities too."""
-    narrows: list[bool] = []  # For each open block, whether `.` is something else in it.
-    for action in template:
-        words = [word for word in action[:-1] if word != b"-"]
-        if words[:1] in ([b"end"], [b"else"]):
-            del narrows[-1:]
-        context = {b"$"} if narrows and narrows[-1] else {b"$", b"."}
-        arguments = {after for word, after in pairwise(words) if word in _PRINTERS}
-        is_piped = len(words) > 2 and words[0] in context and words[2] in _PRINTERS
-        if is_piped or arguments & context:
-            return True
-        if words[:1] in ([b"if"], [b"else"], [b"with"], [b"range"], [b"define"], [b"block"]):
-            if {b"with", b"range"} & {*words[:2]}:
-                narrows.append(words[-1] not in context)
-            else:
-                narrows.append(b"." not in context)
-    return False
+        if TEMPLATE.fullmatch(path):
+            templates.append(list(actions(content)))
+            words = (token[0] for action in templates[-1] for token in action)
+            if not all(word in _PURE for word in words if word[:1].isalpha()):
+                return False
+    return not may_reveal_capabilities(templates)
 
 
 def actions(template: bytes) -> Iterator[list[re.Match[bytes]]]:

@@ -53,7 +53,7 @@ async def take_samples(
     try:
         first = await once()
         renders = [first, first if run.is_self_contained else await once()]
-        if await in_thread(run.chart.mentions, _FEW_CHOICES):
+        if not run.is_self_contained and await in_thread(_has_few_choices, run, values):
             renders += [await once() for _ in range(_RENDERS_OF_FEW_CHOICES - len(renders))]
         elif renders[0] != renders[1]:  # Two random texts too often share a character.
             renders.append(await once())
@@ -72,6 +72,12 @@ async def take_samples(
     return [
         replace(sample, resource=resource) for sample, resource in zip(samples, marked, strict=True)
     ]
+
+
+def _has_few_choices(run: HelmRun, values: Values) -> bool:
+    """The values count too, as `tpl` runs them."""
+    is_given = re.search(_FEW_CHOICES, ascii(values.real).encode())
+    return bool(is_given) or run.chart.mentions(_FEW_CHOICES)
 
 
 def _has_secrets(run: HelmRun, values: Values) -> bool:
