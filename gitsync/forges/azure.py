@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import ClassVar
 
 from gitsync.forges.api import MOST_PAGES, Json, Query, Refused, basic, segment, too_many_pages
-from gitsync.forges.base import NOBODY, RestForge, cannot_tell
+from gitsync.forges.base import NOBODY, RestForge, StatusPlace, cannot_tell
 from gitsync.model.errors import TemporaryError
 from gitsync.model.forge import (
     Comment,
@@ -89,18 +90,23 @@ class AzureDevOps(RestForge):
             raise TemporaryError(f"pull request {number} does not show the commit {commit} yet")
         return max(ids)
 
-    async def _statuses(self, subject: StatusSubject) -> dict[str, Status]:
+    async def _place_of(self, subject: StatusSubject) -> StatusPlace:
+        place = await super()._place_of(subject)
         if subject.pull_request is None:
-            path = f"{self._repo}/commits/{segment(subject.commit)}/statuses"
+            return place
+        return replace(place, iteration=await self._iteration(subject.pull_request, subject.commit))
+
+    async def _statuses(self, place: StatusPlace) -> dict[str, Status]:
+        if place.pull_request is None:
+            path = f"{self._repo}/commits/{segment(place.commit)}/statuses"
             posted = [raw async for raw in self._each(path, {"latestOnly": "true"}, "top", "skip")]
         else:
-            iteration = await self._iteration(subject.pull_request, subject.commit)
-            reply = await self._api.get(f"{self._pull_path(subject.pull_request)}/statuses")
-            posted = [raw for raw in reply["value"] if raw.get("iterationId") == iteration]
+            reply = await self._api.get(f"{self._pull_path(place.pull_request)}/statuses")
+            posted = [raw for raw in reply["value"] if raw.get("iterationId") == place.iteration]
         found = map(_status_from, sorted(posted, key=lambda raw: raw["id"]))
         return {status.context: status for status in found}
 
-    async def _send_status(self, subject: StatusSubject, status: Status) -> None:
+    async def _send_status(self, place: StatusPlace, status: Status) -> None:
         genre, _, name = status.context.rpartition("/")
         body: Json = {
             "context": {"genre": genre or None, "name": name},
@@ -108,10 +114,10 @@ class AzureDevOps(RestForge):
             "description": status.description,
             "targetUrl": status.link,
         }
-        path = f"{self._repo}/commits/{segment(subject.commit)}"
-        if subject.pull_request is not None:  # Branch policies read only the pull request's own.
-            path = self._pull_path(subject.pull_request)
-            body["iterationId"] = await self._iteration(subject.pull_request, subject.commit)
+        path = f"{self._repo}/commits/{segment(place.commit)}"
+        if place.pull_request is not None:  # Branch policies read only the pull request's own.
+            path = self._pull_path(place.pull_request)
+            body["iterationId"] = place.iteration
         await self._api.call("POST", f"{path}/statuses", body)
 
     def _pull_path(self, number: int) -> str:

@@ -73,6 +73,17 @@ def cannot_tell(user: User, why: str, remedy: str) -> GitsyncError:
 
 
 @dataclass(frozen=True)
+class StatusPlace:
+    """Where the forge keeps a subject's statuses. For a pull request, that may take requests."""
+
+    commit: str
+    ref: str | None = None
+    pull_request: int | None = None
+    pipeline: int | None = None  # On GitLab.
+    iteration: int | None = None  # On Azure DevOps.
+
+
+@dataclass(frozen=True)
 class _Burst:
     """The statuses of the commit that was last posted to."""
 
@@ -119,7 +130,7 @@ class RestForge(ABC):
 
     @_checks_reply_shape
     async def statuses(self, subject: StatusSubject) -> dict[str, Status]:
-        found = await self._statuses(subject)
+        found = await self._statuses(await self._place_of(subject))
         for check in await self._check_runs(subject):
             same_name = found.get(check.context, check)
             found[check.context] = worst_status([same_name, check])
@@ -248,15 +259,20 @@ class RestForge(ABC):
         """Reads the commit's statuses once for a burst of posts, or the cost would be quadratic."""
         burst, self._burst = self._burst, None  # After a failure, the post may or may not be there.
         is_running = burst and burst.subject == subject and time.monotonic() < burst.ends
+        place = None  # Not kept for the burst, as a new pipeline may start at any time.
         if burst and is_running and status not in burst.handled:
             statuses, handled = burst.statuses, burst.handled
         else:
-            statuses, handled = await self._statuses(subject), set()
+            place = await self._place_of(subject)
+            statuses, handled = await self._statuses(place), set()
         if statuses.get(status.context) != status:
-            await self._send_status(subject, status)
+            await self._send_status(place or await self._place_of(subject), status)
             statuses[status.context] = status
         handled.add(status)
         self._burst = _Burst(subject, statuses, handled, time.monotonic() + _BURST_GAP_SECONDS)
+
+    async def _place_of(self, subject: StatusSubject) -> StatusPlace:
+        return StatusPlace(subject.commit, subject.branch, subject.pull_request)
 
     async def _read_pull(self, number: int) -> Json:
         return await self._api.get(self._pull_path(number))
@@ -268,10 +284,10 @@ class RestForge(ABC):
         return []
 
     @abstractmethod
-    async def _send_status(self, subject: StatusSubject, status: Status) -> None: ...
+    async def _send_status(self, place: StatusPlace, status: Status) -> None: ...
 
     @abstractmethod
-    async def _statuses(self, subject: StatusSubject) -> dict[str, Status]: ...
+    async def _statuses(self, place: StatusPlace) -> dict[str, Status]: ...
 
     @abstractmethod
     def _pull_path(self, number: int) -> str: ...

@@ -11,7 +11,15 @@ from typing import ClassVar
 from gitsync.config.forge import ForgeAddress
 from gitsync.config.schema import RepositorySettings
 from gitsync.forges.api import Json, Query, Refused, basic, segment
-from gitsync.forges.base import NOBODY, TITLE_LIMIT, RestForge, cannot_tell, fit, shortened
+from gitsync.forges.base import (
+    NOBODY,
+    TITLE_LIMIT,
+    RestForge,
+    StatusPlace,
+    cannot_tell,
+    fit,
+    shortened,
+)
 from gitsync.model.forge import (
     Comment,
     PullRequest,
@@ -82,12 +90,19 @@ class Bitbucket(RestForge):
         email = self._settings.email
         return basic(email, await self._token()) if email else await super()._authorization()
 
-    async def _statuses(self, subject: StatusSubject) -> dict[str, Status]:
-        path = f"{self._repo}/commit/{segment(subject.commit)}/statuses"
+    async def _place_of(self, subject: StatusSubject) -> StatusPlace:
+        """A pull request shows only the statuses that name its source branch."""
+        place = await super()._place_of(subject)
+        if subject.pull_request is None:
+            return place
+        raw = await self._read_pull(subject.pull_request)
+        return replace(place, ref=raw["source"]["branch"]["name"])
+
+    async def _statuses(self, place: StatusPlace) -> dict[str, Status]:
+        path = f"{self._repo}/commit/{segment(place.commit)}/statuses"
         builds = [raw async for raw in self._api.paged(path, _FULL_PAGES, "values")]
-        if subject.pull_request:  # It shows no others, so ours is sent again.
-            branch = await self._branch_of(subject)
-            builds = [raw for raw in builds if raw.get("refname") == branch]
+        if place.pull_request:  # It shows no others, so ours is sent again.
+            builds = [raw for raw in builds if raw.get("refname") == place.ref]
         found = (
             Status(
                 raw.get("name") or raw["key"],
@@ -103,7 +118,7 @@ class Bitbucket(RestForge):
         page = f"https://bitbucket.org/{self._address.repo}/commits/{subject.commit}"
         await super()._post_status(subject, replace(status, link=status.link or page))  # Required.
 
-    async def _send_status(self, subject: StatusSubject, status: Status) -> None:
+    async def _send_status(self, place: StatusPlace, status: Status) -> None:
         build = {
             "key": shortened(status.context, _KEY_LIMIT),
             "name": status.context,
@@ -111,17 +126,10 @@ class Bitbucket(RestForge):
             "description": status.description,
             "url": status.link,
         }
-        if branch := await self._branch_of(subject):
-            build["refname"] = branch
-        path = f"{self._repo}/commit/{segment(subject.commit)}/statuses/build"
+        if place.ref:
+            build["refname"] = place.ref
+        path = f"{self._repo}/commit/{segment(place.commit)}/statuses/build"
         await self._api.call("POST", path, build)
-
-    async def _branch_of(self, subject: StatusSubject) -> str | None:
-        """A pull request shows only the statuses that name its source branch."""
-        if subject.pull_request is None:
-            return subject.branch
-        raw = await self._api.get(self._pull_path(subject.pull_request))
-        return str(raw["source"]["branch"]["name"])
 
     def _pull_path(self, number: int) -> str:
         return f"{self._repo}/pullrequests/{number}"

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import ClassVar
 
 from gitsync.forges.api import MOST_PAGES, Json, Query, Refused, segment, too_many_pages
-from gitsync.forges.base import cannot_tell
+from gitsync.forges.base import StatusPlace, cannot_tell
 from gitsync.forges.hub import HubForge, status_from
-from gitsync.model.forge import PullRequest, Status, StatusSubject, User
+from gitsync.model.forge import PullRequest, Status, User
 
 _NEW_LABEL_COLOR = "#ededed"
 
@@ -25,9 +25,9 @@ class Gitea(HubForge):
 
     _full_pages: ClassVar[Query] = {"limit": 50}
 
-    async def _statuses(self, subject: StatusSubject) -> dict[str, Status]:
+    async def _statuses(self, place: StatusPlace) -> dict[str, Status]:
         # Gitea cuts this list into pages without always linking them.
-        path = f"{self._repo}/commits/{segment(subject.commit)}/status"
+        path = f"{self._repo}/commits/{segment(place.commit)}/status"
         found: dict[str, Status] = {}
         for page in range(1, MOST_PAGES):
             reply = await self._api.get(path, {**self._full_pages, "page": page})

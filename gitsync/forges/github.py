@@ -11,6 +11,7 @@ import structlog
 from gitsync.config.forge import ForgeAddress, GitHubAppSettings
 from gitsync.config.schema import RepositorySettings
 from gitsync.forges.api import ForgeApi, Json, Query, Refused, segment
+from gitsync.forges.base import StatusPlace
 from gitsync.forges.hub import HubForge, status_from
 from gitsync.model import secrets
 from gitsync.model.errors import GitsyncError
@@ -123,8 +124,8 @@ class GitHub(HubForge):
     async def _token(self) -> str:
         return await self._installation.token() if self._installation else await super()._token()
 
-    async def _statuses(self, subject: StatusSubject) -> dict[str, Status]:
-        path = f"{self._repo}/commits/{segment(subject.commit)}/status"
+    async def _statuses(self, place: StatusPlace) -> dict[str, Status]:
+        path = f"{self._repo}/commits/{segment(place.commit)}/status"
         newest = self._api.paged(path, self._full_pages, "statuses")
         return {raw["context"]: status_from(raw) async for raw in newest}
 

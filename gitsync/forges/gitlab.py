@@ -9,7 +9,7 @@ from datetime import datetime
 from gitsync.config.forge import ForgeAddress
 from gitsync.config.schema import RepositorySettings
 from gitsync.forges.api import Json, Query, Refused, segment
-from gitsync.forges.base import NOBODY, RestForge, fit, masked
+from gitsync.forges.base import NOBODY, RestForge, StatusPlace, fit, masked
 from gitsync.forges.gitlab_pipelines import Pipelines
 from gitsync.model.errors import TemporaryError
 from gitsync.model.forge import (
@@ -47,6 +47,11 @@ def _comment_from(raw: Json) -> Comment:
     return Comment(str(raw["id"]), _user_from(raw["author"]), raw["body"], created, edited)
 
 
+def _pipeline_fields(place: StatusPlace) -> dict[str, str | int]:
+    fields: dict[str, str | int | None] = {"ref": place.ref, "pipeline_id": place.pipeline}
+    return {name: value for name, value in fields.items() if value}
+
+
 class GitLab(RestForge):
     comment_limit = 1_000_000
     description_limit = 1_000_000
@@ -64,16 +69,16 @@ class GitLab(RestForge):
         # GitLab would run a line such as /merge with our rights. A zero-width space stops it.
         return fit(Unmasked(_QUICK_ACTION.sub("\\g<0>\u200b", masked(body))), limit)
 
-    async def _place_of(self, subject: StatusSubject) -> tuple[str, dict[str, str | int]]:
-        """The commit and the pipeline where a status belongs."""
+    async def _place_of(self, subject: StatusSubject) -> StatusPlace:
+        """A merge request's status joins CI's pipeline, which may run on a trial merge."""
         if subject.pull_request is None:
-            return subject.commit, {"ref": subject.branch} if subject.branch else {}
-        raw = await self._api.get(self._pull_path(subject.pull_request))
+            return await super()._place_of(subject)
+        raw = await self._read_pull(subject.pull_request)
         if pipeline := await self._pipelines.of_commit(raw, subject.commit):
-            return pipeline["sha"], {"ref": pipeline["ref"], "pipeline_id": pipeline["id"]}
+            return StatusPlace(pipeline["sha"], pipeline["ref"], pipeline=pipeline["id"])
         # A fork's branch may be called main, and must not pass for the project's own.
         pull = await self._pull(raw)
-        return subject.commit, {"ref": pull.head_ref if pull.from_fork else pull.head_branch}
+        return StatusPlace(subject.commit, pull.head_ref if pull.from_fork else pull.head_branch)
 
     async def _queued_merges(self, tips: Mapping[str, str]) -> list[QueuedMerge]:
         if time.monotonic() < self._ask_for_trains_at:
@@ -93,10 +98,9 @@ class GitLab(RestForge):
             if pipeline and pipeline["ref"] == f"refs/merge-requests/{number}/train"
         ]
 
-    async def _statuses(self, subject: StatusSubject) -> dict[str, Status]:
-        commit, pipeline = await self._place_of(subject)
-        path = f"{self._project}/repository/commits/{segment(commit)}/statuses"
-        query = {**pipeline, **_FULL_PAGES}
+    async def _statuses(self, place: StatusPlace) -> dict[str, Status]:
+        path = f"{self._project}/repository/commits/{segment(place.commit)}/statuses"
+        query = {**_pipeline_fields(place), **_FULL_PAGES}
         jobs = [raw async for raw in self._api.paged(path, query)]
         return {
             raw["name"]: Status(
@@ -108,8 +112,8 @@ class GitLab(RestForge):
             for raw in sorted(jobs, key=lambda raw: raw["id"])
         }
 
-    async def _send_status(self, subject: StatusSubject, status: Status) -> None:
-        commit, job = await self._place_of(subject)
+    async def _send_status(self, place: StatusPlace, status: Status) -> None:
+        commit, job = place.commit, _pipeline_fields(place)
         job |= {"name": status.context, "description": status.description}
         job |= {"target_url": status.link} if status.link else {}
         if status.state != "pending":

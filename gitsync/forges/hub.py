@@ -5,14 +5,13 @@ from datetime import datetime
 from typing import ClassVar
 
 from gitsync.forges.api import Json, Query, segment
-from gitsync.forges.base import NOBODY, RestForge
+from gitsync.forges.base import NOBODY, RestForge, StatusPlace
 from gitsync.model.forge import (
     Comment,
     PullRequest,
     PullRequestState,
     Status,
     StatusState,
-    StatusSubject,
     User,
 )
 
@@ -45,12 +44,10 @@ class HubForge(RestForge):
     def _repo(self) -> str:
         return "/repos/" + "/".join(map(segment, self._address.repo.split("/")))
 
-    async def _send_status(self, subject: StatusSubject, status: Status) -> None:
+    async def _send_status(self, place: StatusPlace, status: Status) -> None:
         body = {"context": status.context, "state": status.state, "description": status.description}
         link = {"target_url": status.link} if status.link else {}
-        await self._api.call(
-            "POST", f"{self._repo}/statuses/{segment(subject.commit)}", body | link
-        )
+        await self._api.call("POST", f"{self._repo}/statuses/{segment(place.commit)}", body | link)
 
     def _pull_path(self, number: int) -> str:
         return f"{self._repo}/pulls/{number}"

@@ -123,6 +123,15 @@ async def test_a_plan_status_vouches_only_for_its_own_head(world, forge, number)
     assert await forge.statuses(second) == {}
 
 
+@pytest.mark.parametrize("world", FAKES, indirect=True)
+async def test_posting_a_status_repeats_no_request(world, forge, number):
+    subject = StatusSubject((await forge.pull_request(number)).head, pull_request=number)
+    world.requests.clear()
+    await forge.post_status(subject, Status("gitsync/plan", "success", "1 to update", LINK))
+    sent = [(request.method, request.path, str(request.query)) for request in world.requests]
+    assert len(set(sent)) == len(sent) > 1
+
+
 async def test_all_open_pull_requests_are_listed_with_full_heads(world, forge):
     heads = {f"env/change-{n}": world.commit(f"env/change-{n}") for n in range(5)}
     numbers = [world.propose(branch, world.writer) for branch in list(heads)[:4]]
