@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from gitsync.model.forecast import Forecast, ForecastRequest
@@ -15,6 +15,7 @@ from gitsync.providers.kubernetes.forecast.nodes import Nodes, check_nodes
 from gitsync.providers.kubernetes.forecast.outlook import Outlook
 from gitsync.providers.kubernetes.forecast.pods import ChangedWorkload, is_workload
 from gitsync.providers.kubernetes.forecast.quota import check_quota, without_old_defaults
+from gitsync.system.tasks import for_each
 
 _AT_ONCE = 8
 
@@ -48,7 +49,7 @@ class ClusterForecaster:
             *(partial(storage.check_claim, outlook, change) for change in written),
             *(partial(self._check_pod, outlook, workload, began) for workload in starting),
         ]
-        await _run_all(checks)
+        await for_each(checks, _run, at_once=_AT_ONCE)
 
     async def _check_pod(self, outlook: Outlook, workload: ChangedWorkload, began: float) -> None:
         admission = await dry_run_pod(outlook, workload)
@@ -59,14 +60,6 @@ class ClusterForecaster:
         await check_images(outlook, workload, admission)
 
 
-async def _run_all(checks: Iterable[_Check]) -> None:
-    waiting = iter(checks)
-
-    async def work() -> None:
-        for check in waiting:
-            await check()
-            await asyncio.sleep(0)  # Many make no request, and must not keep the agent busy.
-
-    async with asyncio.TaskGroup() as group:
-        for _ in range(_AT_ONCE):
-            group.create_task(work())
+async def _run(check: _Check) -> None:
+    await check()
+    await asyncio.sleep(0)  # Many make no request, and must not keep the agent busy.
