@@ -196,12 +196,7 @@ class Proposals:
     async def _forget(self, name: str) -> None:
         await self._stored.save({name: None})
         self._handled.pop(name, None)
-        branches, branch = self._context.branches, self._branch(name)
-        try:
-            await self._context.mirror.fetch()
-            await branches.delete_if_ours(branch)
-        except GitsyncError as error:
-            log.info("a branch is left behind", branch=branch, error=str(error))
+        await self._context.branches.delete_if_ours(self._branch(name))
 
     def _branch(self, name: str) -> str:
         """The stack's branch. It is flat, because git cannot have both `a` and `a/b`."""

@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
+import structlog
+
 from gitsync.config.schema import GitRef
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.resource import Origin
@@ -18,6 +20,8 @@ from gitsync.source.mirror import Mirror
 from gitsync.source.refs import COMMIT_ID, Refs
 from gitsync.system.programs import ProgramResult
 from gitsync.system.slots import in_thread
+
+log = structlog.get_logger()
 
 _NAME, _EMAIL = "gitsync", "gitsync@localhost"
 # So that the same trial merge is the same commit, and leaves nothing new in the mirror.
@@ -37,7 +41,7 @@ class Conflict(GitsyncError):
 class Branches:
     """Works on branches.
 
-    It only adds objects to the mirror, so it takes no lock and delays no fetch.
+    Its merges and commits only add objects to the mirror, so they take no lock and delay no fetch.
     """
 
     def __init__(self, mirror: Mirror) -> None:
@@ -138,9 +142,18 @@ class Branches:
         return bool(found and f"\ncommitter {_NAME} <{_EMAIL}> ".encode() in found.content)
 
     async def delete_if_ours(self, branch: str, base: str | None = None) -> None:
-        """Deletes a branch of the last fetch, unless somebody else's commit would go with it."""
-        if (tip := self.tip(branch)) and await self.is_only_ours(tip, base):
-            await self.push(branch, None, replacing=tip)
+        """Fetches and deletes a branch, unless somebody else's commit would go with it.
+
+        `base` is the branch that it was made from. A failure is only logged, as the work that
+        the branch was for is done.
+        """
+        try:
+            await self._mirror.fetch()
+            tip, base_tip = self.tip(branch), self.tip(base) if base else None
+            if tip and await self.is_only_ours(tip, base_tip):
+                await self.push(branch, None, replacing=tip)
+        except GitsyncError as error:
+            log.info("a branch is left behind", branch=branch, error=str(error))
 
     async def is_only_ours(self, head: str, base: str | None) -> bool:
         """Whether we made all that `head` has and `base` has not. Without a base: the head."""

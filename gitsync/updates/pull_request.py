@@ -74,7 +74,7 @@ class UpdatePullRequest:
         if now.state == "merged":
             await self._facade.repositories.fetch(repository.name)
             if writes:
-                await self._delete_branch(proposal, repository)
+                await repository.branches.delete_if_ours(proposal.branch, proposal.base)
         await self._store(now)
 
     async def find_closed(self, change: VersionChange, base: Branch) -> bool:
@@ -186,16 +186,8 @@ class UpdatePullRequest:
             await forge.edit_pull_request(pull.number, title, text)
             await forge.close_pull_request(pull.number)
             log.info("withdrew a pull request", update=self._name, reason=proposal.reason)
-        await self._delete_branch(proposal, repository)
+        await repository.branches.delete_if_ours(proposal.branch, proposal.base)
         await self._records.change(self._name, proposal=None)
-
-    async def _delete_branch(self, proposal: Proposal, repository: Repository) -> None:
-        branches = repository.branches
-        try:
-            await repository.mirror.fetch()
-            await branches.delete_if_ours(proposal.branch, branches.tip(proposal.base))
-        except GitsyncError as error:
-            log.info("a branch is left behind", branch=proposal.branch, error=str(error))
 
 
 def _new(change: VersionChange, base: Branch, branch: str) -> Proposal:
