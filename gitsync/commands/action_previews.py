@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gitsync.controller.engine import Engine
 from gitsync.discovery.desired import DesiredState
@@ -16,10 +16,17 @@ from gitsync.model.status import StackStatus, State
 from gitsync.store.stacks import Stored
 
 Verb = Literal["sync", "pause", "resume", "rollback"]
-Course = tuple[str, str, Rendered]  # A stack, and the commit and render that it goes back to.
 
 _ID_LENGTH = 12
 _MOST_TRIES = 5
+
+
+class RollbackGoal(NamedTuple):
+    """The commit and the render that a stack goes back to."""
+
+    stack: str
+    revision: str
+    rendered: Rendered
 
 
 class StalePreview(GitsyncError):
@@ -79,15 +86,15 @@ class ActionPreviews:
             back, is_ended = stored.rollback, verb == "resume" and not is_in_effect(stored.pause)
             if back and not is_ended and (back.actor or back.failed_digest == digest):
                 pinned = await engine.store.pinned(status.name, back.digest)
-                course = (status.name, back.revision, pinned)
-                status = await engine.previews.of_rollback(desired_state, *course)
+                goal = RollbackGoal(status.name, back.revision, pinned)
+                status = await engine.previews.of_rollback(desired_state, *goal)
                 digest = back.digest
             plans.append((_with_kept_drift(status, desired_state), digest))
         return await self._of(verb, plans)
 
-    async def of_rollback(self, courses: Sequence[Course]) -> ActionPreview:
+    async def of_rollback(self, goals: Sequence[RollbackGoal]) -> ActionPreview:
         previews, desired_state = self._engine.previews, self._engine.sources.desired_state
-        plans = [(await previews.of_rollback(desired_state, *c), c[2].digest) for c in courses]
+        plans = [(await previews.of_rollback(desired_state, *g), g.rendered.digest) for g in goals]
         return await self._of("rollback", plans)
 
     async def _of(

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from gitsync.commands.commands import Caller
+from gitsync.commands.caller import Caller
 from gitsync.commands.stacks import StackList, select
 from gitsync.controller.engine import Engine
 from gitsync.discovery.desired import DesiredState

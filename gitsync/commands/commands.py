@@ -1,9 +1,8 @@
 """The commands, as the API calls them."""
 
-import asyncio
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import structlog
@@ -11,17 +10,15 @@ import structlog
 from gitsync.commands.action_previews import (
     ActionPreview,
     ActionPreviews,
-    Course,
+    RollbackGoal,
     StalePreview,
     Verb,
 )
-from gitsync.commands.planning import PlanPreviews
+from gitsync.commands.caller import Caller, StackSelector
+from gitsync.commands.previews import CallerPreviews, SourceOverride
 from gitsync.commands.stacks import (
     StackList,
     dropped_message,
-    repositories_defining,
-    select,
-    select_repository,
 )
 from gitsync.commands.waiter import SyncWaiter
 from gitsync.config.schema import Stack
@@ -29,40 +26,16 @@ from gitsync.config.values import format_duration
 from gitsync.controller.engine import Engine
 from gitsync.controller.history import plan_shown, run_of_steering
 from gitsync.controller.previews import Preview
-from gitsync.controller.recovery import Recovery
 from gitsync.controller.rollback import commits_in_force, destination
-from gitsync.controller.upload_limits import UploadLimits
 from gitsync.discovery.desired import DesiredState, matches
 from gitsync.model import limits, transitions
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.provider import Access
-from gitsync.model.snapshot import Snapshot
 from gitsync.model.state import Approval, Pause, Rollback, StackState, is_in_effect
 from gitsync.model.status import Run, StackStatus, State
 from gitsync.model.triggers import ReconcileRequest, Trigger
-from gitsync.render.read_limits import limited_reads
-from gitsync.status.stack_status import with_failed_fetch
 
 log = structlog.get_logger()
-
-_OTHER_FETCHES_SECONDS = 1.0
-
-
-@dataclass(frozen=True)
-class Caller:
-    name: str
-    may_see: Callable[[str], bool] = lambda _stack: True
-    scope: Sequence[str] = ("*",)  # Patterns of the stacks to come that its pause may cover.
-
-
-@dataclass(frozen=True)
-class SourceOverride:
-    """A ref or a folder that stands in for one repository's followed ref."""
-
-    ref: str | None = None
-    snapshot: Snapshot | None = None
-    repository: str | None = None
-    is_upload: bool = False  # The snapshot is a caller's, and has a pull request's rights.
 
 
 class Commands:
@@ -72,73 +45,43 @@ class Commands:
         self._status_cache = engine.status_cache
         self._queue = engine.worker.queue
         self._stack_list = StackList(engine)
+        self._selector = StackSelector(engine, caller)
+        self._previews = CallerPreviews(engine, caller)
         self._action_previews = ActionPreviews(engine)
 
     async def status(self, patterns: Sequence[str]) -> list[StackStatus]:
         return await self._stack_list.statuses(
-            self._select(await self._stack_list.all_names(), patterns)
+            self._selector.select(await self._stack_list.all_names(), patterns)
         )
 
     async def history(self, patterns: Sequence[str], limit: int) -> list[Run]:
         names = {*await self._engine.history.stacks(), *self._stack_list.defined()}
-        return await self._engine.history.newest(self._select(names, patterns), limit)
+        return await self._engine.history.newest(self._selector.select(names, patterns), limit)
 
     async def preview(
-        self,
-        patterns: Sequence[str],
-        access: Access,
-        source_override: SourceOverride,
-        *,
-        is_shown: bool = True,
+        self, patterns: Sequence[str], access: Access, source_override: SourceOverride
     ) -> list[Preview]:
-        """Without `is_shown` it spends no time on a forecast that no policy reads."""
-        engine, is_live = self._engine, access is not Access.OFFLINE
-        if is_live and engine.is_stateless:
-            previews, desired_state = await self._preview_without_state(patterns, source_override)
-        else:
-            needs_base = is_live and self._has_stacks_without_records()
-            desired_state, candidates = await self._candidates(
-                patterns, source_override, needs_base=needs_base
-            )
-            try:
-                names = self._select(candidates, patterns)
-                if upload_limits := self._upload_limits(source_override):
-                    await upload_limits.learn_lookups(names)
-                with limited_reads(upload_limits):
-                    previews = await engine.previews.of_stacks(
-                        desired_state,
-                        names,
-                        access,
-                        is_shown=is_shown,
-                        may_see=self._scope_of(source_override),
-                        limits=upload_limits,
-                    )
-            finally:
-                if desired_state.unmerged:
-                    PlanPreviews(engine).forget_unmerged(desired_state)
-        if source_override.snapshot:
-            return previews
-        return [
-            Preview(self._unless_unfetched(p.status, desired_state), p.plan, p.rendered)
-            for p in previews
-        ]
+        return await self._previews.of_stacks(patterns, access, source_override)
 
     async def preview_of(
         self, verb: Verb, patterns: Sequence[str], to: str | None = None
     ) -> ActionPreview:
         """What the action would do. Given the preview's id, it does that or is refused."""
         if verb == "pause":
-            names = self._select(self._stack_list.defined(), patterns)
+            names = self._selector.select(self._stack_list.defined(), patterns)
             return await self._action_previews.of_pause(await self._stack_list.statuses(names))
         if verb == "rollback":
-            return await self._action_previews.of_rollback(await self._courses(patterns, to))
-        await self._fetch(patterns)
+            return await self._action_previews.of_rollback(await self._rollback_goals(patterns, to))
+        await self._selector.fetch(patterns)
         defined = self._stack_list.defined()
-        defined = self._permanent_unless_named(defined, patterns) if verb == "sync" else defined
-        names = self._select(defined, patterns)
+        if verb == "sync":
+            defined = self._selector.permanent_unless_named(defined, patterns)
+        names = self._selector.select(defined, patterns)
         preview = await ActionPreviews(self._engine, is_shown=True).of_pass(verb, names)
         desired_state = self._engine.sources.desired_state
-        stacks = [self._unless_unfetched(status, desired_state) for status in preview.stacks]
+        stacks = [
+            self._stack_list.with_fetch_problem(status, desired_state) for status in preview.stacks
+        ]
         return replace(preview, stacks=stacks)
 
     async def sync(
@@ -154,12 +97,13 @@ class Commands:
             raise UsageError("to break glass, name the stacks and give a reason")
         with SyncWaiter(self._engine) as waiter:
             before = self._stack_list.defined()
-            await self._fetch(patterns)
+            await self._selector.fetch(patterns)
             for name in sorted(await self._stack_list.dropped()):
                 log.warning(dropped_message(name), stack=name)
             retired_since = before & self._engine.sources.desired_state.stacks.keys()
             defined = self._stack_list.defined() | retired_since
-            names = self._select(self._permanent_unless_named(defined, patterns), patterns)
+            defined = self._selector.permanent_unless_named(defined, patterns)
+            names = self._selector.select(defined, patterns)
             if preview:
                 (await self._action_previews.of_pass("sync", names)).confirm(preview)
             reconcile_request = ReconcileRequest.of(Trigger.MANUAL, take_over=take_over)
@@ -180,12 +124,14 @@ class Commands:
                     break
                 names = sorted({*names, *changed})
         return [
-            self._unless_unfetched(status, self._engine.sources.desired_state)
+            self._stack_list.with_fetch_problem(status, self._engine.sources.desired_state)
             for status in statuses
         ]
 
     async def approve(self, pattern: str, digest: str) -> list[StackStatus]:
-        previews = await self.preview([pattern], Access.PREVIEW, SourceOverride(), is_shown=False)
+        previews = await self._previews.of_stacks(
+            [pattern], Access.PREVIEW, SourceOverride(), is_shown=False
+        )
         statuses = [preview.status for preview in previews]
         # What the last pass showed may differ from a preview: it knows of repairs that back off.
         shown = [self._stack_list.status(status.name) for status in statuses]
@@ -193,7 +139,7 @@ class Commands:
         if approved is None:
             raise _not_approvable(statuses[0], digest)
         name = approved.name
-        # It would lie in wait, and meet the same plan on another day.
+        # The approval would be stored, and apply the same plan whenever the stack is resumed.
         await self._refuse_paused(name, "approve")
         _refuse_observer(self._engine.sources.desired_state.stacks[name].stack)
         with SyncWaiter(self._engine) as waiter:
@@ -205,7 +151,9 @@ class Commands:
 
     async def propose(self, stack: str, digest: str) -> list[StackStatus]:
         """Records the request, which the replica that speaks to the forge then finds."""
-        names = self._select(self._stack_list.defined() & self._stack_list.desired.keys(), [stack])
+        names = self._selector.select(
+            self._stack_list.defined() & self._stack_list.desired.keys(), [stack]
+        )
         statuses = await self._stack_list.statuses(names)
         drifted = [status for status in statuses if status.state is State.DRIFTED]
         if not drifted:
@@ -230,14 +178,14 @@ class Commands:
     ) -> list[StackStatus]:
         if dry_run:
             return (await self.preview_of("rollback", [stack], to)).stacks
-        engine, courses = self._engine, await self._courses([stack], to)
+        engine, goals = self._engine, await self._rollback_goals([stack], to)
         if preview:
-            (await self._action_previews.of_rollback(courses)).confirm(preview)
-        names = [name for name, _, _ in courses]
+            (await self._action_previews.of_rollback(goals)).confirm(preview)
+        names = [goal.stack for goal in goals]
         for name in names:
             await self._refuse_paused(name, "roll it back")
         with SyncWaiter(engine) as waiter:
-            for name, revision, rendered in courses:
+            for name, revision, rendered in goals:
                 state = self._status_cache.states.get(name) or StackState()
                 is_other = rendered.digest != state.applied.digest
                 rollback = Rollback(
@@ -277,7 +225,7 @@ class Commands:
             patterns=list(patterns or ["*"]),
             scope=list(self._caller.scope),
         )
-        names = self._select(self._stack_list.defined(), patterns)
+        names = self._selector.select(self._stack_list.defined(), patterns)
         for name in names:
             await self._engine.store.set_pause(name, pause)
             self._status_cache.pauses[name] = pause
@@ -290,8 +238,9 @@ class Commands:
     ) -> list[StackStatus]:
         """Ends a pause, or else a rollback. A stack that has both takes two calls."""
         if preview:
-            await self._fetch(patterns)
-        names, status_cache = self._select(self._stack_list.defined(), patterns), self._status_cache
+            await self._selector.fetch(patterns)
+        names = self._selector.select(self._stack_list.defined(), patterns)
+        status_cache = self._status_cache
         if preview:
             (await self._action_previews.of_pass("resume", names)).confirm(preview)
         for name in names:
@@ -310,7 +259,7 @@ class Commands:
         """Gives up the stacks' resources without touching them, and returns how many each had."""
         engine, counts = self._engine, {}
         left = transitions.forget()
-        for name in self._select(await self._stack_list.all_names(), patterns):
+        for name in self._selector.select(await self._stack_list.all_names(), patterns):
             await self._status_cache.until(partial(self._queue.is_idle, name))
             counts[name] = await engine.store.forget(name, left)
             await self._audit(name, "forget", f"forgot {counts[name]} resources, touching none")
@@ -326,40 +275,6 @@ class Commands:
         """For `gitsync watch`: these stacks may take no resource from any other."""
         self._engine.planner.watched.extend(patterns)
 
-    def _select(self, names: set[str], patterns: Sequence[str]) -> list[str]:
-        visible = {name for name in names if self._caller.may_see(name)}
-        for name in filter(self._stack_list.is_retired, patterns):
-            if self._caller.may_see(name) and not any(matches(other, name) for other in visible):
-                remedy = f"`gitsync history {name}` says what it owned, and who approved."
-                raise UsageError(f"{name} was deleted", remedy=remedy)
-        return select(visible, patterns)
-
-    def _permanent_unless_named(self, names: set[str], patterns: Sequence[str]) -> set[str]:
-        """A pull request's broken preview must not fail a command that is about the branch."""
-        is_environment = self._stack_list.is_environment
-        return names if patterns else {name for name in names if not is_environment(name)}
-
-    async def _fetch(self, patterns: Sequence[str], *, skip: str = "", also: str = "") -> None:
-        """Fetches every repository, as a resource may be moving between two of them.
-
-        An agent waits only briefly for those that the named stacks do not read. It follows them
-        anyway, and one that hangs must not delay commands about the others.
-        """
-        engine = self._engine
-        names = [name for name in engine.sources.in_use if name != skip]
-        if not (engine.is_following and patterns and names):
-            await asyncio.gather(*map(engine.sources.refresh, names))
-            return
-        fetches = {name: engine.spawn(engine.sources.refresh(name)) for name in names}
-        await asyncio.wait(fetches.values(), timeout=_OTHER_FETCHES_SECONDS)
-        # Asked again after each wait, as a fetch may bring a stack that reads another repository.
-        while needed := [
-            fetches[name]
-            for name in {also, *self._repositories_of(patterns)} & fetches.keys()
-            if not fetches[name].done()
-        ]:
-            await asyncio.wait(needed)
-
     async def _declared_since(self, before: DesiredState, patterns: Sequence[str]) -> list[str]:
         """The children that have come or changed with no commit, by what the cluster now has."""
         sources = self._engine.sources
@@ -372,115 +287,6 @@ class Commands:
             if name not in before.stacks or before.stacks[name].stack.spec != desired.stack.spec
             if not patterns or any(matches(name, pattern) for pattern in patterns)
         ]
-
-    def _repositories_of(self, patterns: Sequence[str]) -> set[str]:
-        """Those that these stacks read, or would if git were to add them."""
-        stacks = self._stack_list.desired
-        named = (name for name in stacks if any(matches(name, pattern) for pattern in patterns))
-        defined = repositories_defining(self._engine.config, patterns)
-        return defined.union(*(stacks[name].stack.repositories for name in named))
-
-    def _has_stacks_without_records(self) -> bool:
-        """Whether only the followed branch can tell what a change removes from some stack."""
-        definitions = self._engine.config.stacks.values()
-        return any(settings.mode == "observe" or settings.stacks_from for settings in definitions)
-
-    def _scope_of(self, source_override: SourceOverride) -> Callable[[str], bool] | None:
-        """The caller's scope, if that is limited and the caller chooses what is planned."""
-        is_chosen = source_override.ref or source_override.snapshot
-        has_all = {"*", "**"}.intersection(self._caller.scope)
-        return self._caller.may_see if is_chosen and not has_all else None
-
-    async def _preview_without_state(
-        self, patterns: Sequence[str], source_override: SourceOverride
-    ) -> tuple[list[Preview], DesiredState]:
-        engine = self._engine
-        recovery = Recovery(engine.config, engine.planner, lambda: engine.sources.desired_state)
-        desired_state, candidates = await self._candidates(
-            patterns, source_override, needs_base=True
-        )
-        # A stack that is asked for may be known only by its marks, on its definition's target.
-        related = [
-            name
-            for name in candidates
-            if not patterns
-            or any(
-                matches(name, pattern)
-                or matches(pattern, desired_state.stacks[name].stack.definition)
-                for pattern in patterns
-            )
-        ]
-        await recovery.read(desired_state, related)
-        if removed := recovery.removed_folders(desired_state):
-            engine.sources.unstored |= removed
-            await engine.sources.read_again()
-            desired_state, candidates = await self._candidates(
-                patterns, source_override, needs_base=True
-            )
-        await recovery.presume_owned(desired_state)
-        names = self._select(candidates, patterns)
-        previews = engine.previews.of_stacks(
-            desired_state,
-            names,
-            Access.PREVIEW,
-            recovery=recovery,
-            may_see=self._scope_of(source_override),
-        )
-        return await previews, desired_state
-
-    async def _desired_state_for(
-        self, patterns: Sequence[str], source_override: SourceOverride
-    ) -> tuple[DesiredState, list[str]]:
-        desired_state, candidates = await self._candidates(patterns, source_override)
-        return desired_state, self._select(candidates, patterns)
-
-    async def _candidates(
-        self, patterns: Sequence[str], source_override: SourceOverride, *, needs_base: bool = False
-    ) -> tuple[DesiredState, set[str]]:
-        """Every stack, and those that may be named. `needs_base` fetches a folder's remote too."""
-        sources = self._engine.sources
-        if not source_override.ref and not source_override.snapshot:
-            await self._fetch(patterns)
-            desired_state = sources.desired_state
-            defined = self._stack_list.defined() & desired_state.stacks.keys()
-            return desired_state, self._permanent_unless_named(defined, patterns)
-        repository = select_repository(
-            self._engine.config, sources.in_use, patterns, source_override.repository
-        )
-        if source_override.snapshot:
-            await self._fetch(patterns, skip="" if needs_base else repository)
-        else:
-            await self._fetch([*patterns] or sources.definitions(repository), also=repository)
-        if not source_override.snapshot and (problem := sources.problems.get(repository)):
-            raise GitsyncError(problem)
-        snapshot = source_override.snapshot or await sources.by_name[repository].snapshot(
-            source_override.ref or ""
-        )
-        upload_limits = self._upload_limits(source_override)
-        with limited_reads(upload_limits):
-            desired_state = await sources.desired_state_with(
-                dict.fromkeys(sources.definitions(repository), snapshot)
-            )
-        if upload_limits:
-            desired_state = upload_limits.confined(desired_state, snapshot)
-        stacks = desired_state.stacks
-        names = {
-            name
-            for name, desired in stacks.items()
-            if repository in desired.stack.repositories
-            or (desired.stack.child and stacks[desired.stack.root].stack.repository == repository)
-        }
-        return replace(desired_state, unmerged=source_override.is_upload), names
-
-    def _upload_limits(self, source_override: SourceOverride) -> UploadLimits | None:
-        if not (source_override.is_upload and (may_see := self._scope_of(source_override))):
-            return None
-        return UploadLimits(self._engine.gatekeeper, self._engine.sources.desired_state, may_see)
-
-    def _unless_unfetched(self, status: StackStatus, desired_state: DesiredState) -> StackStatus:
-        desired = desired_state.stacks.get(status.name)
-        problem = desired and self._engine.sources.problems.get(desired.stack.repository)
-        return with_failed_fetch(status, problem) if problem else status
 
     async def _refuse_paused(self, name: str, purpose: str) -> None:
         if is_in_effect((await self._engine.store.load(name)).pause):
@@ -499,17 +305,17 @@ class Commands:
             )
         return frozenset(filter(None, revisions.values()))
 
-    async def _courses(self, patterns: Sequence[str], to: str | None) -> list[Course]:
+    async def _rollback_goals(self, patterns: Sequence[str], to: str | None) -> list[RollbackGoal]:
         """Fetches, and finds where a rollback takes each stack."""
-        await self._fetch(patterns)
+        await self._selector.fetch(patterns)
         engine, stacks = self._engine, self._engine.sources.desired_state.stacks
-        courses = []
-        for name in self._select(self._stack_list.defined() & stacks.keys(), patterns):
+        goals = []
+        for name in self._selector.select(self._stack_list.defined() & stacks.keys(), patterns):
             _refuse_observer(stacks[name].stack)
             state = (await engine.store.load(name)).state
-            goal = await destination(engine.planner, engine.sources, stacks[name], state, to)
-            courses.append((name, *goal))
-        return courses
+            found = await destination(engine.planner, engine.sources, stacks[name], state, to)
+            goals.append(RollbackGoal(name, *found))
+        return goals
 
     async def _steered(self, name: str, verb: str, message: str) -> None:
         await self._audit(name, verb, message)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from gitsync.commands.audit import Audit
-from gitsync.commands.commands import Caller, Commands
+from gitsync.commands.caller import Caller
+from gitsync.commands.commands import Commands
 from gitsync.commands.events import EngineEvents
 from gitsync.commands.graph import GraphBuilder
 from gitsync.commands.inspection import Inspection

@@ -9,7 +9,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from gitsync.commands.commands import Commands, SourceOverride
+from gitsync.commands.caller import Caller
+from gitsync.commands.previews import CallerPreviews, SourceOverride
+from gitsync.controller.engine import Engine
 from gitsync.discovery.desired import DesiredStack, DesiredState, matches
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access
@@ -48,9 +50,14 @@ class Graph(BaseModel):
     cycles: list[list[str]] = Field(description="Among stacks. Each ends where it starts.")
 
 
-class GraphBuilder(Commands):
+class GraphBuilder:
+    def __init__(self, engine: Engine, caller: Caller) -> None:
+        self._engine = engine
+        self._caller = caller
+        self._previews = CallerPreviews(engine, caller)
+
     async def graph(self, patterns: Sequence[str], source_override: SourceOverride) -> Graph:
-        desired_state, names = await self._desired_state_for(patterns, source_override)
+        desired_state, names = await self._previews.desired_state_for(patterns, source_override)
         nodes: dict[str, StackNode] = {}
         ahead = set(names)
         while ahead:  # A cycle may pass through stacks that were not asked for.
@@ -71,7 +78,7 @@ class GraphBuilder(Commands):
     async def around(self, name: str) -> tuple[StackNode, list[tuple[Relation, str]]]:
         """A stack as it was last fetched, and the stacks that depend on it."""
         desired_state, planner = self._engine.sources.desired_state, self._engine.planner
-        state = self._status_cache.states.get(name)
+        state = self._engine.status_cache.states.get(name)
         dependents: list[tuple[Relation, str]] = []
         for other in sorted(filter(self._caller.may_see, desired_state.stacks.keys() - {name})):
             desired = desired_state.stacks[other]

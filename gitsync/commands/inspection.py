@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import structlog
 
-from gitsync.commands.commands import Caller
+from gitsync.commands.caller import Caller
 from gitsync.commands.descriptions import (
     Declarations,
     Description,

@@ -14,6 +14,7 @@ from gitsync.model.secrets import mask_message
 from gitsync.model.state import Rollback, StackState
 from gitsync.model.status import Run, RunFilter, StackStatus, State
 from gitsync.model.wording import did_you_mean
+from gitsync.status.stack_status import with_failed_fetch
 from gitsync.status.stack_view import StackView
 from gitsync.versions.promotion import untested_versions
 
@@ -178,6 +179,12 @@ class StackList:
             return status
         notes = [*status.notes, *map(mask_message, untested.values())]
         return status.model_copy(update={"notes": notes, "has_untested_version": True})
+
+    def with_fetch_problem(self, status: StackStatus, desired_state: DesiredState) -> StackStatus:
+        """The status, saying so if the last fetch of the stack's repository failed."""
+        desired = desired_state.stacks.get(status.name)
+        problem = desired and self._engine.sources.problems.get(desired.stack.repository)
+        return with_failed_fetch(status, problem) if problem else status
 
     def has_new_document(self, name: str) -> bool:
         """Whether a child or a preview has yet to see what defines it, or a declarer is unread."""

@@ -23,7 +23,6 @@ from gitsync.model.state import LastSeenTip, Rollback
 from gitsync.model.status import Outcome, StackStatus
 from gitsync.plan.declared import Declaration, Declared
 from gitsync.plan.dependencies import Dependencies
-from gitsync.plan.request import PlanRequest
 from gitsync.plan.suppliers import assuming, in_words, missing_supplies
 from gitsync.status import outcomes
 from gitsync.status.cache import StatusCache
@@ -205,24 +204,18 @@ class Previews:
                 n: values for n, values in request.outputs.items() if await stacks.has_outputs(n)
             },
         )
-
-        async def planned(request: PlanRequest) -> Plan:
-            return (
-                await limits.plan(request)
-                if limits
-                else (await self._gatekeeper.plan(request)).plan
-            )
-
+        planner = limits or self._gatekeeper
         try:
-            plan = await planned(request)
+            plan = (await planner.plan(request)).plan
         except GitsyncError as error:
             try:
                 supplies = await missing_supplies(
                     stacks, request, error, lambda s: not s.is_applied
                 )
-            except GitsyncError as later:  # Its plans are not limited.
+            except GitsyncError as later:
+                # The later error is from a plan without limits, so an upload may not see it.
                 raise (error if limits else later) from None
-            plan = await planned(assuming(request, supplies))
+            plan = (await planner.plan(assuming(request, supplies))).plan
             notes.append(f"it is applied after {in_words(supplies)}")
         return replace(plan, notes=(*plan.notes, *notes, *_of_rollback(stored.rollback, rendered)))
 

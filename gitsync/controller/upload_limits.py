@@ -21,11 +21,12 @@ from gitsync.model.change import Action
 from gitsync.model.children import SourceFolder
 from gitsync.model.cluster import LiveReads
 from gitsync.model.errors import GitsyncError
-from gitsync.model.plan import Plan, TargetKey, target_key_of
+from gitsync.model.plan import TargetKey, target_key_of
 from gitsync.model.provider import Access, Readable, Record
 from gitsync.model.resource import Ref
 from gitsync.model.snapshot import Snapshot
 from gitsync.plan.declared import Declared
+from gitsync.plan.planner import Schedule
 from gitsync.plan.request import PlanRequest
 from gitsync.render.read_limits import PUSH_A_BRANCH
 from gitsync.system.slots import Slots
@@ -114,20 +115,21 @@ class UploadLimits:
             (visible if name in self._visible else hidden).update(dict(_folders_of(desired)))
         return visible, hidden
 
-    async def plan(self, request: PlanRequest) -> Plan:
-        """Refuses a resource that exists, unless a stack of the token's owns or declares it."""
+    async def plan(self, request: PlanRequest) -> Schedule:
+        """The gatekeeper's plan, unless a resource exists that none of the token's stacks has."""
         self._require_visible_outputs(request)
         others = await self._not_its_own(request)
         # Before the plan, since a target's refusal of a dry run may quote the live object.
         found = await asyncio.gather(*(self._exists(request, d) for d in others.values()))
         if existing := next(compress(others.values(), found), None):
             raise existing.error(_EXISTS, PUSH_A_BRANCH)
-        plan = (await self._gatekeeper.plan(request)).plan
+        schedule = await self._gatekeeper.plan(request)
+        plan = schedule.plan
         for change in (*plan.changes, *plan.withheld):  # Some targets find an object only so.
             declared = others.get(target_key_of(change))
             if declared and change.action not in (Action.CREATE, Action.RUN):
                 raise declared.error(_EXISTS, PUSH_A_BRANCH)
-        return plan
+        return schedule
 
     def _require_visible_outputs(self, request: PlanRequest) -> None:
         stacks_read = self._planner.declarations.stacks_read

@@ -12,7 +12,7 @@ from secrets import token_hex
 
 from pydantic import BaseModel
 
-from gitsync.commands.commands import Caller
+from gitsync.commands.caller import Caller
 from gitsync.commands.facade import Facade
 from gitsync.commands.replication import Replication
 from gitsync.model.errors import GitsyncError, TemporaryError

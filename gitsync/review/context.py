@@ -5,7 +5,7 @@ from urllib.parse import quote, urlencode
 
 import structlog
 
-from gitsync.commands.commands import Caller
+from gitsync.commands.caller import Caller
 from gitsync.commands.facade import Facade
 from gitsync.discovery.desired import DesiredStack
 from gitsync.model.errors import GitsyncError, TemporaryError

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from gitsync.commands.commands import Caller, Commands
+from gitsync.commands.caller import Caller
+from gitsync.commands.commands import Commands
 from gitsync.commands.facade import Facade
 from gitsync.config.schema import TokenSettings
 from gitsync.config.web import GroupSettings, OidcSettings

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gitsync.commands.commands import SourceOverride
+from gitsync.commands.previews import SourceOverride
 from gitsync.config.load import load_config
 from gitsync.model.errors import UsageError
 from gitsync.model.provider import Access

@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gitsync.commands.commands import Caller, Commands
+from gitsync.commands.caller import Caller
+from gitsync.commands.commands import Commands
 from gitsync.model.status import RunFilter
 from tests.support.rig import thing, things
 

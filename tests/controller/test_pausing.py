@@ -2,7 +2,8 @@
 
 import pytest
 
-from gitsync.commands.commands import Caller, Commands
+from gitsync.commands.caller import Caller
+from gitsync.commands.commands import Commands
 from gitsync.model.errors import GitsyncError
 from tests.support.processes import eventually
 from tests.support.releases import versions

@@ -65,7 +65,7 @@ async def test_a_command_does_not_wait_for_the_fetch_of_another_repository(rig, 
     rig.configure(approval="manual")
     rig.commit(things("web", "a"))
     await rig.follow()
-    monkeypatch.setattr("gitsync.commands.commands._OTHER_FETCHES_SECONDS", 0)
+    monkeypatch.setattr("gitsync.commands.caller._OTHER_FETCHES_SECONDS", 0)
     fetched = asyncio.Event()
     monkeypatch.setattr(rig.engine.sources.by_name["slow"], "fetch", fetched.wait)
     rig.commit(things("web", "a", n=2))

@@ -1,6 +1,6 @@
 import json
 
-from gitsync.commands.commands import SourceOverride
+from gitsync.commands.previews import SourceOverride
 from gitsync.model.provider import Access
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gitsync.commands.commands import SourceOverride
+from gitsync.commands.previews import SourceOverride
 from gitsync.model.checks import CheckReport
 from gitsync.model.provider import Access
 from gitsync.rules.checks.check import CheckSpec

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from gitsync.commands.audit import Audit
-from gitsync.commands.commands import Caller
+from gitsync.commands.caller import Caller
 from gitsync.model.provider import Access
 from gitsync.rules.policies.policy import Policy
 from gitsync.source.folder import folder_snapshot

@@ -12,7 +12,9 @@ import time_machine
 
 from gitsync.agent import opened
 from gitsync.cli.storage import Store
-from gitsync.commands.commands import Caller, Commands, SourceOverride
+from gitsync.commands.caller import Caller
+from gitsync.commands.commands import Commands
+from gitsync.commands.previews import SourceOverride
 from gitsync.commands.stacks import StackList
 from gitsync.config.load import load_config
 from gitsync.model.provider import Access

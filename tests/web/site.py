@@ -9,7 +9,8 @@ import httpx
 from fastapi import routing
 
 from gitsync.agent import opened
-from gitsync.commands.commands import Caller, Commands
+from gitsync.commands.caller import Caller
+from gitsync.commands.commands import Commands
 from gitsync.config.load import load_config
 from gitsync.server.serving import serving
 from tests.support.processes import eventually, free_port

@@ -11,7 +11,7 @@ from gitsync.cli.output.printing import print_json_line, show
 from gitsync.cli.process import remark, start_logs, until_stopped
 from gitsync.cli.watch.saves import Saves
 from gitsync.cli.watch.working_folder import WorkingFolder
-from gitsync.commands.commands import Caller
+from gitsync.commands.caller import Caller
 from gitsync.commands.stacks import select_repository
 from gitsync.config.load import Loaded, load_config
 from gitsync.config.schema import Config, TokenSettings

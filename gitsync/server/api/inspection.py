@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 
-from gitsync.commands.commands import Caller
+from gitsync.commands.caller import Caller
 from gitsync.commands.descriptions import Description
 from gitsync.model.inspection import LogQuery, LogRequest
 from gitsync.server.access import Authenticated, ViewingCaller, facade_of

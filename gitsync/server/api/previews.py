@@ -9,9 +9,10 @@ from typing import Any
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
-from gitsync.commands.commands import Commands, SourceOverride
+from gitsync.commands.commands import Commands
 from gitsync.commands.graph import Graph
 from gitsync.commands.planning import Preview
+from gitsync.commands.previews import SourceOverride
 from gitsync.model.checks import StackAudit
 from gitsync.model.errors import GitsyncError, UsageError
 from gitsync.model.masking import masked_body

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import PlainTextResponse
 
-from gitsync.commands.commands import Caller
+from gitsync.commands.caller import Caller
 from gitsync.model.secrets import mask, mask_all
 from gitsync.server.access import ViewingCaller, facade_of
 from gitsync.server.api.schemas import Number

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from gitsync.commands.commands import Caller
+from gitsync.commands.caller import Caller
 from gitsync.commands.facade import Facade
 from gitsync.commands.stacks import select
 from gitsync.config.values import parse_duration

@@ -12,7 +12,9 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field, ValidationError
 
 from gitsync.commands.action_previews import StalePreview
-from gitsync.commands.commands import Caller, Commands, SourceOverride
+from gitsync.commands.caller import Caller
+from gitsync.commands.commands import Commands
+from gitsync.commands.previews import SourceOverride
 from gitsync.config.values import Duration
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access

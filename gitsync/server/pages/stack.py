@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from gitsync.commands.commands import Caller
+from gitsync.commands.caller import Caller
 from gitsync.model.errors import UsageError
 from gitsync.model.status import StackStatus
 from gitsync.observability.explanation import explain
