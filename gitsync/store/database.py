@@ -14,14 +14,14 @@ from sqlalchemy.exc import DBAPIError
 
 from gitsync.model.errors import GitsyncError
 from gitsync.store.backends import Backend, Sqlite
-from gitsync.store.group_commit import Deadlock, GroupCommit
+from gitsync.store.group_commit import GroupCommit, RowConflict
 from gitsync.store.tables import RESTORED, facts, metadata, topics
 from gitsync.store.vault import Vault
 from gitsync.system.state_folder import StateFolder
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _AFTER_LOSS = "or move the database away and run `gitsync sync --take-over`."
-_DEADLOCK = "40P01"  # PostgreSQL's code for it.
+_ROW_CONFLICTS = ("40P01", "55P03")  # PostgreSQL's codes for a deadlock and a lock timeout.
 
 # The lock of events, topics, forwarded commands, sessions and forge records. With one writer at a
 # time, ids are committed in order.
@@ -78,15 +78,17 @@ class Database:
         timeout: float | None = None,
     ) -> Iterator[Connection]:
         """One transaction. Blocks."""
+        has_begun = False  # Until then it waits for the write lock, which has its own retries.
         try:
             with self._backend.transaction(
                 writes=writes, locks=locks, timeout=timeout
             ) as connection:
+                has_begun = True
                 yield connection
         except DBAPIError as error:
             failure = self._backend.failure(error.orig)
-            if getattr(error.orig, "sqlstate", None) == _DEADLOCK:
-                raise Deadlock(failure.cause, where=self._backend.name) from None
+            if has_begun and getattr(error.orig, "sqlstate", None) in _ROW_CONFLICTS:
+                raise RowConflict(failure.cause, where=self._backend.name) from None
             raise failure from None
 
     def publish(self, connection: Connection, topic: str, value: str) -> None:

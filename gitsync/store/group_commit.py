@@ -11,10 +11,10 @@ from sqlalchemy import Connection
 
 from gitsync.model.errors import TemporaryError
 
-_RERUNS = 3
+_RERUNS = 6  # Of 2 s each at most, which outlasts the locks of a replica that has frozen.
 
 
-class Deadlock(TemporaryError):
+class RowConflict(TemporaryError):
     """The database rolled the transaction back, as another replica's wanted the same rows."""
 
 
@@ -87,7 +87,7 @@ class GroupCommit:
                     job.result = job.work(connection)
                 culprit = None  # If the commit itself fails, nobody knows whether it went through.
         except Exception as error:
-            if isinstance(error, Deadlock) and reruns:
+            if isinstance(error, RowConflict) and reruns:
                 return self._try_together(jobs, writes, reruns - 1)
             _fail([culprit] if culprit else jobs, error)
         return culprit

@@ -50,15 +50,14 @@ async def test_a_lease_changes_hands_only_between_writes(ours, theirs, postgres,
     assert [lease.stack for lease in await claiming] == ["a"]
 
 
+def owning(stack):
+    records = (Record(key, Ref("v1", "ConfigMap", "shop", key)) for key in "xy")
+    return {("p", r.key): InventoryEntry("p", "t", stack, r, False, False, False) for r in records}
+
+
 async def test_a_move_that_deadlocks_with_its_giver_is_tried_again(
     ours, theirs, postgres, database_url
 ):
-    def owning(stack):
-        records = (Record(key, Ref("v1", "ConfigMap", "shop", key)) for key in "xy")
-        return {
-            ("p", r.key): InventoryEntry("p", "t", stack, r, False, False, False) for r in records
-        }
-
     store = Stacks(ours)
     await store.write(await store.acquire("giver"), Batch(owning("giver")))
     lease, rows = await store.acquire("taker"), owning("taker")
@@ -72,6 +71,27 @@ async def test_a_move_that_deadlocks_with_its_giver_is_tried_again(
         giver.execute(touch, {"key": "x"})
     assert not (await taking).owned_by_others
     assert await store.owning() == {"taker"}
+
+
+async def test_so_is_one_whose_giver_is_slow(folder, theirs, postgres, database_url, monkeypatch):
+    monkeypatch.setattr("gitsync.store.postgres.LOCK_TIMEOUT_SECONDS", 0.5)
+    waiting = "SELECT waitstart FROM pg_locks WHERE NOT granted AND waitstart IS NOT NULL"
+    with closing(Database(folder, database_url)) as impatient:
+        store, waits = Stacks(impatient), set()
+        await store.write(await store.acquire("giver"), Batch(owning("giver")))
+        lease, rows = await store.acquire("taker"), owning("taker")
+
+        def has_timed_out():
+            waits.update(postgres.query(database_url, waiting))
+            return taking.done() or len(waits) > 1
+
+        with theirs.connected(locks=["stack giver"]) as giver:
+            giver.execute(text("UPDATE resources SET target = 't'"))
+            batch = Batch(rows, dict.fromkeys(rows, "giver"))
+            taking = asyncio.create_task(store.write(lease, batch))
+            await eventually(has_timed_out, "its first wait has ended")
+        assert not (await taking).owned_by_others
+        assert await store.owning() == {"taker"}
 
 
 async def test_each_change_is_read_once_in_whichever_order_they_commit(ours, theirs):
