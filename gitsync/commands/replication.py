@@ -90,6 +90,17 @@ class Replication:
         if is_unknown and state.applied.digest and engine.is_following:
             engine.spawn(engine.sources.read_again())  # Its folder came and went between fetches.
 
+    def note_unheld(self, stacks: set[str]) -> None:
+        """Takes in which stacks no replica holds. What is stored of them is no longer current."""
+        cache, sources = self._status_cache, self._engine.sources
+        former, cache.unheld = cache.unheld, stacks
+        cache.checked -= stacks
+        for name in former ^ stacks:
+            cache.announce(name)
+        # One of them may fall to this replica at a commit that it has missed.
+        for repository in sources.in_use if stacks - former else ():
+            sources.request_fetch(repository, is_ours=False)
+
     def note_fast_forward(self, stacks: Iterable[str], revision: str) -> None:
         """Takes in that another replica has moved these stacks to a commit, with no pass."""
         states = self._status_cache.states

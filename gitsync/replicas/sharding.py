@@ -20,6 +20,7 @@ from gitsync.store.replicas import Member, Replicas
 from gitsync.store.stacks import Lease, Stacks
 
 _FETCH_SECONDS = 3.0
+UNHELD_SECONDS = 15.0  # Longer than a stack takes to pass to a replica that is starting.
 
 
 class Sharding(Leases):
@@ -46,6 +47,7 @@ class Sharding(Leases):
         self._assignment = Assignment({}, self._agents)
         self._share: tuple[DesiredState | None, Assignment | None, set[str]] = (None, None, set())
         self._claimed_at: dict[str, float] = {}
+        self._unheld_since: dict[str, float] = {}
         self._claiming = asyncio.Lock()
 
     @property
@@ -123,6 +125,8 @@ class Sharding(Leases):
         ]
         for name in await self._claim(free) if free else ():
             self._replication.take_over(name, self._claimed_at.get(name))
+        if loop.is_running:
+            self._note_unheld()
 
     def drop(self, name: str) -> None:
         self.held.pop(name, None)
@@ -145,6 +149,18 @@ class Sharding(Leases):
                     )
                 )
         return verdicts if self._agents != {self._me} else []
+
+    def _note_unheld(self) -> None:
+        """Replicas that disagree on a stack's first target may each leave it to the other."""
+        stacks, now = self._facade.stacks, time.monotonic()
+        self._unheld_since = {
+            name: self._unheld_since.get(name, now)
+            for name in stacks.desired.keys() - self.held.keys()
+            if not (self.is_kept(name) or stacks.is_retired(name))
+        }
+        self._replication.note_unheld(
+            {name for name, since in self._unheld_since.items() if now - since > UNHELD_SECONDS}
+        )
 
     def _mine(self) -> set[str]:
         desired_state, assignment = self._facade.stacks.desired_state, self._assignment

@@ -31,6 +31,7 @@ class StatusCache:
         self.rollbacks: dict[str, Rollback | None] = {}
         self.merged = MergedPullRequests()
         self.checked: set[str] = set()  # Whose health this process has seen for itself.
+        self.unheld: set[str] = set()  # Those that no replica has held for a while.
         self.progress: dict[str, str] = {}  # Of passes that are writing now.
         self.suppliers: dict[str, set[str]] = {}  # Whose Namespace or CRD each stack waits for.
         self.on_status: list[Callable[[str], None]] = []
@@ -57,6 +58,7 @@ class StatusCache:
             newest_commit=newest_commit,
             progress=self.progress.get(name) if newest_commit else None,
             has_new_document=has_new_document,
+            is_unheld=name in self.unheld,
             merged=self.merged.by_commit,
         )
 

@@ -25,6 +25,10 @@ from gitsync.status.outcomes import IN_SYNC, is_gated, moment
 
 _AFTERMATH_SECONDS = 300.0  # Ill health that begins later after a release is not blamed on it.
 _RESUMED = Outcome(state=State.PENDING, message="resumed; the next pass follows git again")
+_UNHELD = (
+    "no replica holds it, so nothing is applied or repaired. "
+    "Check that every replica has the same gitsync.yaml, and can fetch the repository"
+)
 
 
 def status_of(
@@ -36,6 +40,7 @@ def status_of(
     newest_commit: str | None = None,
     progress: str | None = None,
     has_new_document: bool = False,
+    is_unheld: bool = False,
     merged: Mapping[str, MergedPullRequest] | None = None,
 ) -> StackStatus:
     """From the result of the stack's last pass, its health, and how people have steered it.
@@ -52,10 +57,11 @@ def status_of(
     pass_state, message = with_health(state)
     _, summary = with_health(replace(state, outcome=outcome.without_remedy()))
     is_behind = has_new_document or newest_commit not in (None, revision)
-    is_queued = not is_steered and bool(progress or is_behind)
+    is_stale = is_unheld and pass_state not in (State.FAILED, State.HELD)
+    is_queued = not is_steered and bool(progress or is_behind or is_stale)
     if is_queued:
         pass_state = State.SYNCING if progress else State.PENDING
-        message = summary = progress or "a new commit is queued"
+        message = summary = progress or (_UNHELD if is_unheld else "a new commit is queued")
         revision = newest_commit or revision
         outcome = outcome.model_copy(update={"digest": None, "changes": []})
     elif fetch_error := state.tip.fetch_error:
@@ -74,7 +80,7 @@ def status_of(
         applied_revision=state.applied.revision,
         state=State.PAUSED if is_steered else pass_state,
         observes=state.origin.observes,
-        health=state.health.condition.health,
+        health=Health.UNKNOWN if is_unheld else state.health.condition.health,
         unknown_because=_unknown_because(state),
         message=f"{'paused ' if pause else ''}{steering}{message}",
         digest=outcome.digest,

@@ -6,11 +6,11 @@ from collections import Counter
 import pytest
 
 from gitsync.model.errors import GitsyncError, TemporaryError
-from gitsync.replicas import heartbeat, replica
+from gitsync.replicas import heartbeat, replica, sharding
 from tests.support.counting import Counts, as_stored
 from tests.support.processes import eventually
 from tests.support.relay import Relay
-from tests.support.rig import Rig, acts, thing, things
+from tests.support.rig import Rig, acts, stack_document, thing, things
 from tests.support.world import World
 
 NAMES = [f"s{number}" for number in range(8)]
@@ -217,3 +217,51 @@ async def test_every_stack_is_held_while_the_replicas_have_different_targets(fle
     fleet.repo.commit(everything(2))
     second.engine.sources.request_fetch("infra")
     await fleet.until_all(first, second)
+
+
+async def test_a_stack_that_each_replica_leaves_to_the_other_is_not_green(fleet, monkeypatch):
+    monkeypatch.setattr(sharding, "UNHELD_SECONDS", 0, raising=False)
+    fleet.repo.commit(things("a", "a") | things("b", "b"))
+    first, second = fleet.new(), fleet.new()
+    for rig, targets in ((first, "xy"), (second, "yx")):
+        rig.providers = dict.fromkeys("xy", fleet.world.provider)
+        pairs = zip("ab", targets, strict=True)
+        rig.stacks = {f"apps/{n}": {"path": f"apps/{n}", "target": target} for n, target in pairs}
+    await first.follow()
+    for name in "ab":
+        await first.until(name, state="synced", health="healthy")
+    await second.follow()
+    await eventually(lambda: len(held(first)) == 1, "one is given up")
+    [kept], [left] = held(first), {"a", "b"} - held(first)
+    for rig in (first, second):
+        assert "no replica holds it" in (await rig.until(left, state="pending")).message
+        assert rig.status(left).health == "unknown" and rig.status(kept).state == "synced"
+    await second.close()
+    await first.until(left, state="synced", health="healthy")
+
+
+@pytest.mark.parametrize("is_announced", [True, False])
+async def test_a_commit_that_changes_a_target_reaches_the_new_replica_without_a_poll(
+    fleet, monkeypatch, is_announced
+):
+    def declaring(target):
+        document = stack_document("a", path="a", target=target)
+        return {"apps/a.yaml": document, "a/a.yaml": thing("a", {"on": target})}
+
+    fleet.repo.commit(declaring("x"))
+    rigs = fleet.new(), fleet.new()
+    for rig in rigs:
+        rig.providers = dict.fromkeys("xy", fleet.world.provider)
+        grants = {"targets": ["x", "y"], "namespaces": ["*"]}
+        rig.stacks = {"apps": {"path": "apps", "target": "x", "grants": grants}}
+        await rig.follow()
+    await eventually(lambda: all(r.engine.worker.leases._agents == {1, 2} for r in rigs), "joined")
+    [giver] = await eventually(lambda: [rig for rig in rigs if "a" in held(rig)], "it is held")
+    await giver.until("a", state="synced")
+    if not is_announced:
+        monkeypatch.setattr(sharding, "UNHELD_SECONDS", 0, raising=False)
+        monkeypatch.setattr(replica.Replica, "_publish_fetch", lambda *_: None)
+    commit = fleet.repo.commit(declaring("y"))
+    await giver.engine.sources.refresh("infra")
+    await giver.until("a", state="synced", applied_revision=commit)
+    assert "a" not in held(giver) and fleet.world.spec("a") == {"on": "y"}
