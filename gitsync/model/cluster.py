@@ -22,12 +22,14 @@ class Capabilities:
 
 @dataclass
 class LiveReads:
-    """The objects that one render looked up in its cluster, and the repositories it fetched."""
+    """The objects that one render looked up in its cluster, and what it took from elsewhere."""
 
     hidden: frozenset[Ref] = frozenset()  # About to be deleted, and so treated as missing.
     found: set[Ref] = field(default_factory=set)  # Hidden ones too, but not protected ones.
     asked: set[Ref] = field(default_factory=set)  # All, found or not. A list has no name.
-    bases: set[str] = field(default_factory=set)  # The URLs of kustomize's remote bases.
+    urls: set[str] = field(default_factory=set)  # Of remote bases, charts and OCI artifacts.
+    # Those in git that a document or a remote base chose, each with its repository's name or URL.
+    files: set[tuple[str, str]] = field(default_factory=set)
 
 
 class Forbidden(GitsyncError):

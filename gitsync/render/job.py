@@ -23,7 +23,7 @@ from gitsync.model.snapshot import Snapshot
 from gitsync.model.trees import leaves, mapped
 from gitsync.render.bases import RemoteBases
 from gitsync.render.expressions import Expressions, interpolate
-from gitsync.render.read_limits import require_may_look_up
+from gitsync.render.read_limits import guarded, require_may_look_up
 from gitsync.render.sops import Decryptor
 from gitsync.render.templates import is_late
 from gitsync.render.walk import StackFolder
@@ -115,7 +115,10 @@ class Job:
         """The same render, for one of the sources that a child stack's document names."""
         settings = self.stack.settings.model_copy(update={"path": folder.path})
         stack = replace(self.stack, repository=folder.repository, settings=settings)
-        return replace(self, stack=stack, snapshot=folder.snapshot or self.snapshot)
+        snapshot = folder.snapshot or self.snapshot
+        if folder.snapshot and folder.repository:  # Else it is an artifact.
+            snapshot = guarded(snapshot, folder.repository, self.stack, self.reads)
+        return replace(self, stack=stack, snapshot=snapshot)
 
     def note_expanded(self, document: Resource, body: Document) -> None:
         """Keeps a document for policies. `body` has its values filled in, as far as known."""

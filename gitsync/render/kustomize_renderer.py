@@ -8,7 +8,7 @@ import functools
 
 from gitsync.model import limits
 from gitsync.model.documents import parse
-from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access
 from gitsync.model.resource import Resource
 from gitsync.model.snapshot import Snapshot
@@ -16,7 +16,7 @@ from gitsync.render.bases import DownloadedFile, NotDownloaded, NotMounted, With
 from gitsync.render.job import Job, Renderer
 from gitsync.render.kustomization import KUSTOMIZATION_FILES, KustomizationInputs
 from gitsync.render.kustomize import build
-from gitsync.render.read_limits import PUSH_A_BRANCH, may_log_in
+from gitsync.render.read_limits import guarded, may_log_in, without_login
 from gitsync.system.slots import in_thread, remote_call
 
 _MOST_BASES = 32
@@ -61,25 +61,24 @@ async def _fetched(job: Job, mounted: WithBases, missing: NotMounted) -> Snapsho
     if bases is None or len(mounted.folders) >= _MOST_BASES:
         cause = f"no more remote bases can be fetched (at most {_MOST_BASES})"
         raise GitsyncError(cause, where=missing.where, remedy="Copy it in.")
-    is_limited = job.access is Access.PREVIEW and not may_log_in(remote.url)
+    is_limited = job.access is Access.PREVIEW and not may_log_in(job.stack, remote.url)
     anonymous = job.offline or is_limited
     fetch = functools.partial(bases.snapshot, remote.url, remote.ref, anonymous=anonymous)
-    job.reads.bases.add(remote.url)
+    job.reads.urls.add(remote.url)
     try:
         with remote_call():
             snapshot = await fetch()
     except GitsyncError as error:
         error.cause, error.where = f"a remote base: {error.cause}", missing.where
-        if is_limited:  # Temporary, so that it is not cached for a pull request that may log in.
-            cause = f"{error.cause}. It is new to this token's stacks, so no login was sent"
-            raise TemporaryError(cause, where=error.where, remedy=PUSH_A_BRANCH) from None
+        if is_limited:
+            raise without_login(error) from None
         raise
 
     async def has_moved(_since: float) -> bool:
         return (await fetch()).revision != snapshot.revision
 
     job.probes.append(has_moved)
-    return snapshot
+    return snapshot if anonymous else guarded(snapshot, remote.url, job.stack, job.reads)
 
 
 async def _downloaded(job: Job, snapshot: WithBases, url: str, where: object) -> DownloadedFile:

@@ -22,6 +22,7 @@ from gitsync.render.helm.renderer import expand_releases
 from gitsync.render.job import Job, Probe, Renderer, Shared
 from gitsync.render.own_settings import check_own_settings
 from gitsync.render.patches import patched
+from gitsync.render.read_limits import guarded
 from gitsync.render.renderers import RENDERERS, renderer_for
 from gitsync.render.sops import Decryptor
 from gitsync.render.substitution import substitute
@@ -53,7 +54,10 @@ class RenderPipeline:
         settings, offline = stack.settings, access is Access.OFFLINE
         decryptor = Decryptor(settings.sops, offline=offline)
         cluster = None if offline else self._cluster_of(stack)
-        job = Job(snapshot, stack, access, decryptor, cluster, self._shared, reads or LiveReads())
+        reads = reads or LiveReads()
+        if stack.parent:  # Its document has chosen the commit.
+            snapshot = guarded(snapshot, stack.repository, stack, reads)
+        job = Job(snapshot, stack, access, decryptor, cluster, self._shared, reads)
         parts = separated(await _resources(job), stack)
         resources = parts.resources
         if stack.pull_request:

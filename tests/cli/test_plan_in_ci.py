@@ -15,7 +15,7 @@ from gitsync.model.errors import UsageError
 from gitsync.model.trees import merged
 from gitsync.source.upload import Upload, packed
 from tests.support.charts import chart
-from tests.support.children import application, config_map, documents, with_root
+from tests.support.children import URL, application, argo, config_map, documents, with_root
 from tests.support.git_servers import GitHttp
 from tests.support.opentofu import tofu_target
 from tests.support.other_tools import apply_as, collection, read_only_kubeconfig
@@ -338,46 +338,86 @@ def test_a_limited_token_cannot_read_other_objects_by_sending_files(kube, repo, 
     assert "PRIVATE-WORD" in plan("apps/chart", token="dummy-all").out
 
 
-def test_a_limited_token_cannot_read_other_files_in_git(kube, repo, namespace, tmp_path):
+def test_a_limited_token_cannot_read_other_files_or_charts(kube, repo, namespace, tmp_path, serve):
     def plan(stack, code=0):
         argv = ("plan", stack, "--json", "--dir", repo.path, "--server", kube.url)
         return kube.run(*argv, env=os.environ | {"GITSYNC_TOKEN": "dummy-team"}, code=code)
 
-    def based_on(name):
-        return {"web/kustomization.yaml": f"resources: [{site.url}/{name}/.git//base]"}
+    def based_on(name, folder="base", stack="web"):
+        url = f"{site.url}/{name}/.git//{folder}"
+        return {f"{stack}/kustomization.yaml": f"resources: [{url}]"}
 
-    def pinned(path):
-        child = application("web-2", namespace, {"path": path, "targetRevision": commit})
-        return {"root/web-2.yaml": documents(child)}
+    def child(name, **source):
+        return {f"root/{name}.yaml": documents(application(name, namespace, source))}
 
+    def pinned(name, path, *value_files):
+        helm = {"helm": {"valueFiles": value_files}} if value_files else {}
+        return child(name, path=path, targetRevision=commit, **helm)
+
+    def of_chart(stack, name, version="1.0.0"):
+        return child(stack, repoURL=charts.url, chart=name, targetRevision=version, path=None)
+
+    def generated(name):
+        files = {"repoURL": URL, "revision": commit, "files": [{"path": "ledger/*.yaml"}]}
+        made = application(name, namespace, {"path": "empty"})
+        template = {"metadata": {"name": name}, "spec": made["spec"]}
+        spec = {"generators": [{"git": files}], "template": template}
+        return {"root/set.yaml": documents(argo("ApplicationSet", "set", spec))}
+
+    charts = serve(login="reader:dummy-password")
+    for name, version in (("shared", "1.0.0"), ("shared", "1.1.0"), ("private", "1.0.0")):
+        charts.publish(name, version, chart(name, version) | {"values.yaml": f"a: {name}-word"})
     for name in ("shared", "private"):
-        files = {"base/kustomization.yaml": "resources: [a.yaml]"}
+        files = {f"{folder}/kustomization.yaml": "resources: [a.yaml]" for folder in ("base", "b")}
         files["base/a.yaml"] = documents(config_map(name, word=f"{name}-word"))
+        files["b/a.yaml"] = documents(config_map("b", word="b-word"))
         Repository(tmp_path / name).commit(files)
     team = {"name": "team", "token": "dummy-team", "role": "operator", "stacks": ["prod/web*"]}
+    login = {charts.host: {"username": "reader", "password": "dummy-password"}}
     with GitHttp(tmp_path, "dummy-git-token") as site:
         kube.settings["repositories"]["infra"] |= {"url": f"{site.url}/repo/.git"}
         kube.settings["repositories"]["infra"] |= {"token": "dummy-git-token"}
-        with_root(kube, "argocd").configure(tokens=[team])
+        with_root(kube, "argocd").configure(tokens=[team], chart_hosts=login)
         children = documents(*(application(name, namespace) for name in ("web", "ledger")))
-        repo.commit(based_on("shared") | {"root/all.yaml": children})
+        files = based_on("shared") | {"root/all.yaml": children} | of_chart("web-chart", "shared")
+        files |= chart(folder="echo") | {"echo/own.yaml": "a: b", "empty/README": ""}
         for name in ("ledger", "unused"):
-            repo.commit({f"{name}/a.yaml": documents(config_map(name, word=f"{name}-word"))})
-        commit = repo.git("rev-parse", "HEAD").strip()
+            files[f"{name}/a.yaml"] = documents(config_map(name, word=f"{name}-word"))
+        commit = repo.commit(files)
+        repo.commit(generated("made"))
         kube.start()
-        kube.wait_for("prod/web", state="synced")
+        for name in ("web", "web-chart"):
+            kube.wait_for(f"prod/{name}", state="synced")
 
-        repo.write(pinned("unused"))
+        repo.write(pinned("web-2", "unused") | pinned("web-3", "echo", "own.yaml"))
         repo.write({path: f"{text}\nnameSuffix: -b" for path, text in based_on("shared").items()})
+        repo.write(of_chart("web-chart", "shared", "1.1.0"))
         assert changes(plan("prod/*")) == {
             "prod/web": [("create", "shared-b"), ("delete", "shared")],
             "prod/web-2": [("create", "unused")],
+            "prod/web-3": [("create", "web-3-web")],
+            "prod/web-chart": [("update", "web-chart-shared")],
         }
-        repo.write(pinned("ledger") | based_on("private"))
+        repo.write(based_on("private") | of_chart("web-chart", "private"))
+        repo.write(pinned("web-2", "ledger") | pinned("web-3", "echo", "../ledger/a.yaml"))
+        repo.write(child("web-4") | based_on("shared", "b", "web-4"))
+        repo.write({"ledger/b.yaml": documents(application("web-5", namespace, {"path": "echo"}))})
         said = plan("prod/*", code=1)
-        assert "reads ledger from infra, outside" in said.stacks["prod/web-2"]["message"]
-        assert "no login was sent" in said.stacks["prod/web"]["message"]
+        causes = {
+            "web": "no login was sent",
+            "web-chart": "no login was sent",
+            "web-2": "reads ledger from infra, outside",
+            "web-3": "reads files of infra that are outside",
+            "web-4": "shared/.git that are outside",
+            "web-5": "the stack that would declare it is outside",
+        }
+        messages = {name: said.stacks[f"prod/{name}"]["message"] for name in causes}
+        assert {n: text for n, text in messages.items() if causes[n] not in text} == {}
         assert "-word" not in said.out
+
+        repo.write(generated("web-{{data.word}}"))
+        said = plan("prod/*", code=1)
+        assert "its generator reads what was not uploaded" in said.out and "-word" not in said.out
 
 
 def test_an_upload_has_the_ids_that_git_gives_its_files(repo):

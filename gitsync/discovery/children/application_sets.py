@@ -65,7 +65,8 @@ class ApplicationSets:
         async def filled(value: Any, parameter_sets: Sequence[Document]) -> list[Any]:
             return await self._filled(value, parameter_sets, spec)
 
-        generators, bodies = Generators(bounds, spec.go_template, filled, pull_requests), []
+        generators = Generators(document, bounds, spec.go_template, filled, pull_requests)
+        bodies = []
         with limits.budgeted(), about(document.ref, document.origin):
             for number, generator in enumerate(spec.generators):
                 if only not in (None, number):

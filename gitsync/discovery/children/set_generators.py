@@ -19,7 +19,7 @@ from gitsync.model.documents import parse
 from gitsync.model.errors import GitsyncError
 from gitsync.model.fields import FieldPath, format_path, value_at
 from gitsync.model.globs import Globs, flat_glob
-from gitsync.model.resource import Document
+from gitsync.model.resource import Document, Resource
 from gitsync.model.snapshot import Snapshot
 from gitsync.model.trees import leaves, merged
 from gitsync.render.argocd.application_set import (
@@ -33,6 +33,7 @@ from gitsync.render.argocd.application_set import (
     PathPattern,
     PullRequestGenerator,
 )
+from gitsync.render.read_limits import require_may_generate
 from gitsync.render.trees import validated
 from gitsync.system.slots import in_thread
 
@@ -45,6 +46,7 @@ PullRequests = Callable[[PullRequestGenerator, FieldPath], Awaitable[list[Docume
 
 @dataclass(frozen=True)
 class Generators:
+    document: Resource
     bounds: Bounds
     is_nested: bool
     # Given a value and sets of parameters: the value with its templates run, for each set.
@@ -111,6 +113,7 @@ class Generators:
             raise tip.with_traceback(None)
         if bool(options.directories) == bool(options.files):
             raise GitsyncError("a git generator takes directories or files", remedy="Give one.")
+        require_may_generate(self.bounds.root, self.document, tip)
 
         def read() -> list[Document]:
             if options.directories:

@@ -13,7 +13,7 @@ from gitsync.model.snapshot import Entry
 from gitsync.render.flux.references import Source
 from gitsync.render.flux.specs import OCIRepository
 from gitsync.render.helm.archives import Files, UnpackBudget, unpack
-from gitsync.render.helm.hosts import allowed_hosts
+from gitsync.render.helm.hosts import allowed_hosts, fetching
 from gitsync.render.helm.registries import ChartRequest
 from gitsync.render.helm.rendering import Stores
 from gitsync.render.job import Job
@@ -28,8 +28,8 @@ async def built_from_artifact(
     spec = OCIRepository.of(source.document)
     repository, _, name = spec.url.rpartition("/")
     wanted = ChartRequest(repository, name, spec.ref.digest or spec.ref.semver or spec.ref.tag)
-    registries, hosts = job.shared.cache(Stores).registries, allowed_hosts(_of_declarer(job))
-    with remote_call():
+    registries, allowed = job.shared.cache(Stores).registries, allowed_hosts(_of_declarer(job))
+    with fetching(job, allowed, repository, name) as hosts, remote_call():
         version = await registries.resolve(hosts, wanted, job.began)
         archive = await registries.artifact(
             hosts, replace(wanted, version=version), spec.layer_selector.media_type

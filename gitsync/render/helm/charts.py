@@ -17,6 +17,7 @@ from gitsync.registry.hosts import Hosts
 from gitsync.render.helm import versions
 from gitsync.render.helm.archives import Files, UnpackBudget, pack, unpack
 from gitsync.render.helm.helmignore import Helmignore
+from gitsync.render.helm.hosts import fetching
 from gitsync.render.helm.registries import ChartRequest, Registries
 from gitsync.render.job import Job, beside
 from gitsync.render.sops_format import format_of
@@ -112,7 +113,11 @@ class ChartLoader:
         return Chart(checked, _title(files, wanted.name), None)
 
     async def _fetch(self, wanted: ChartRequest, *, with_digest: bool = False) -> Files:
-        registries, hosts, began = self._registries, self._hosts, self._job.began
+        with fetching(self._job, self._hosts, wanted.repository, wanted.name) as hosts:
+            return await self._fetch_from(hosts, wanted, with_digest)
+
+    async def _fetch_from(self, hosts: Hosts, wanted: ChartRequest, with_digest: bool) -> Files:
+        registries, began = self._registries, self._job.began
         with remote_call():
             version = await registries.resolve(hosts, wanted, began)
 
