@@ -16,7 +16,7 @@ from gitsync.model.status import Run, RunFilter, StackStatus, State
 from gitsync.model.wording import did_you_mean
 from gitsync.status.stack_status import with_failed_fetch
 from gitsync.status.stack_view import StackView
-from gitsync.versions.promotion import untested_versions
+from gitsync.versions.stages import untested_versions
 
 
 def select(names: Collection[str], patterns: Sequence[str]) -> list[str]:

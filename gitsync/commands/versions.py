@@ -12,13 +12,14 @@ from gitsync.discovery.folders import ref_of
 from gitsync.model.provider import Access
 from gitsync.model.snapshot import Snapshot
 from gitsync.model.updates import Version
-from gitsync.model.versions import Artifact, Environment, Promotion
+from gitsync.model.versions import Artifact, Promotion, Stage
 from gitsync.source.branches import Branches
 from gitsync.source.mirror import Mirror
 from gitsync.versions.mentions import artifact_of
-from gitsync.versions.promotion import environments, soaked_version
+from gitsync.versions.promotion import soaked_version
 from gitsync.versions.roles import sources_of, targets_of
 from gitsync.versions.runs import rolled_back, run_in_force
+from gitsync.versions.stages import stages
 from gitsync.versions.tags import digest_in_registry
 
 
@@ -37,7 +38,7 @@ class Versions:
         self, update: UpdateSettings, stacks: Sequence[str], commit: str
     ) -> dict[str, set[Version]]:
         """By stack, what it renders to at that commit. Raises if one does not render."""
-        from gitsync.versions.editing import versions_given
+        from gitsync.versions.current import versions_given
 
         state = self._sources.desired_state
         if any(state.stacks[name].revision != commit for name in stacks):
@@ -80,12 +81,12 @@ class Versions:
         artifact = artifact_of(update)
         return {v for name in names for v in rolled_back(states[name].versions, artifact)}
 
-    async def environments(self) -> dict[Artifact, list[Environment]]:
+    async def stages(self) -> dict[Artifact, list[Stage]]:
         """For each image and chart of `updates`: its stacks, in the order that a version goes."""
         desired = self._sources.desired_state.stacks
         names = [name for name in desired if not desired[name].stack.pull_request]
         states = dict(self._engine.status_cache.states)
-        return await asyncio.to_thread(environments, self._engine.config, states, names)
+        return await asyncio.to_thread(stages, self._engine.config, states, names)
 
     async def _unless_tag_moved(
         self, update: UpdateSettings, promotion: Promotion, version: Version

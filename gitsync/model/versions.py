@@ -78,7 +78,7 @@ class VersionRun:
 
 
 @dataclass(frozen=True)
-class Environment:
+class Stage:
     """One stack's part in the updates of an image or a chart."""
 
     stack: str

@@ -4,34 +4,29 @@ Each place that may give the version is tried, the likeliest first. It is kept i
 have the version in more places than before, and nothing else has changed in any stack.
 """
 
-import contextlib
-import posixpath
-import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gitsync.config.updates import UpdateSettings
-from gitsync.discovery.desired import DesiredStack, DesiredState
+from gitsync.discovery.desired import DesiredState
 from gitsync.discovery.renders import RenderCache
 from gitsync.model import limits
-from gitsync.model.children import STACK_KINDS
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.plan import some_of
-from gitsync.model.provider import Access
 from gitsync.model.resource import Rendered
-from gitsync.model.snapshot import Snapshot, is_documentation
+from gitsync.model.snapshot import Snapshot
 from gitsync.model.updates import Version
 from gitsync.model.versions import Artifact
 from gitsync.source.edited import EditedSnapshot
 from gitsync.system.slots import in_thread
-from gitsync.versions.chart_locks import dependencies_in, with_locks
-from gitsync.versions.markers import MarkedTag, marked_tags
-from gitsync.versions.mentions import Mention, artifact_of, mentions, shows, versions_in
-from gitsync.versions.places import Likelihood, Place, Replacement, edited, places_in
-from gitsync.versions.side_effects import any_change, side_effect
-
-_TRIED_ONE_BY_ONE = 3  # More places that name the image are first tried together.
+from gitsync.versions.candidates import groups_to_try, ranked_places
+from gitsync.versions.chart_locks import with_locks
+from gitsync.versions.current import marked_only, renders_of
+from gitsync.versions.markers import MarkedTag
+from gitsync.versions.mentions import Mention, artifact_of, mentions, shows
+from gitsync.versions.places import Likelihood, Place, Replacement, edited
+from gitsync.versions.side_effects import is_changed, side_effect
 
 
 class _Refused(GitsyncError):
@@ -47,64 +42,29 @@ class BranchView:
     renders: RenderCache
 
 
-async def _renders_of(
-    renders: RenderCache, state: DesiredState, names: Sequence[str]
-) -> dict[str, Rendered]:
-    """Of those that the state has."""
-    found = {
-        n: await renders.get(state.stacks[n], Access.PREVIEW) for n in names if n in state.stacks
-    }
-    await in_thread(lambda: list(map(mentions, found.values())))
-    return found
-
-
-async def versions_given(
-    renders: RenderCache, state: DesiredState, names: Sequence[str], update: UpdateSettings
-) -> dict[str, set[Version]]:
-    """By stack, the versions of the update's image or chart that it renders to."""
-    rendered, artifact = await _renders_of(renders, state, names), artifact_of(update)
-    marked = await _marked_only(renders, state, rendered, update)
-    given = {name: versions_in(render, artifact) for name, render in rendered.items()}
-    given |= {name: {tag.version for tag in tags} for name, tags in marked.items()}
-    return {name: given.get(name, set()) for name in names}
-
-
-async def _marked_only(
-    renders: RenderCache,
-    state: DesiredState,
-    rendered: Mapping[str, Rendered],
-    update: UpdateSettings,
-) -> dict[str, list[MarkedTag]]:
-    """For the stacks that do not name the image, and have its version at Flux's markers."""
-    artifact = artifact_of(update)
-    found = {
-        name: await marked_tags(renders, state.stacks[name], render, update)
-        for name, render in rendered.items()
-        if not mentions(render, artifact)
-    }
-    return {name: tags for name, tags in found.items() if tags}
-
-
 async def edit_version(
     branch: BranchView, names: Sequence[str], update: UpdateSettings, wanted: Version
 ) -> dict[str, bytes]:
     """The changed files, of which there are none if the stacks have that version already."""
     state, artifact = await branch.desired_state_at(branch.snapshot), artifact_of(update)
-    rendered = await _renders_of(branch.renders, state, names)
-    marked = await _marked_only(branch.renders, state, rendered, update)
+    rendered = await renders_of(branch.renders, state, names)
+    marked = await marked_only(branch.renders, state, rendered, update)
     rendered = {n: its for n, its in rendered.items() if n in marked or mentions(its, artifact)}
     if not rendered:
         cause = f"{artifact} is not in what {some_of(list(names))} renders to"
         raise GitsyncError(cause, remedy="Check the update's name for it, and its `stacks`.")
     current = {m.version for render in rendered.values() for m in mentions(render, artifact)}
     current |= {tag.version for tags in marked.values() for tag in tags}
-    _require_enough(current, wanted, artifact)
+    _require_tag_and_digest(current, wanted, artifact)
     replacement = Replacement(artifact, current, wanted, bool(update.tag and wanted.digest))
     return await _Search(branch, state, rendered, replacement).run(marked)
 
 
-def _require_enough(current: set[Version], wanted: Version, artifact: Artifact) -> None:
-    """A new tag beside an old digest would change nothing that runs."""
+def _require_tag_and_digest(current: set[Version], wanted: Version, artifact: Artifact) -> None:
+    """Refuses a version that lacks a part that the files give.
+
+    A new tag beside an old digest, for one, would change nothing that runs.
+    """
     for version in current:
         if version.digest and not wanted.digest and version.tag != wanted.tag:
             cause = f"the files give {artifact} by its digest, and that of {wanted} is not known"
@@ -116,6 +76,8 @@ def _require_enough(current: set[Version], wanted: Version, artifact: Artifact) 
 
 
 class _Search:
+    """Tries places one after another, and keeps the edits that give more uses the version."""
+
     def __init__(
         self,
         branch: BranchView,
@@ -140,8 +102,11 @@ class _Search:
         }
         if not (self._outdated(self._rendered) or any(marked.values())):
             return {}
-        places = await self._places()
-        for group in _groups(places, self._folders()):
+        places = await ranked_places(
+            self._renders, self._before, self._original, self._base, self._replacement
+        )
+        stacks = [self._before.stacks[name].stack for name in self._original]
+        for group in groups_to_try(places, stacks):
             if not self._outdated(self._rendered) or self._failed_tries >= limits.VERSION_TRIES:
                 break
             await self._try(group)
@@ -168,40 +133,6 @@ class _Search:
                 cause = f"a new version here does not reach {name}"
                 raise self._refusal() or GitsyncError(cause, where=f"{tag.file}:{tag.line}")
 
-    def _folders(self) -> tuple[str, ...]:
-        paths = (self._before.stacks[name].stack.settings.path for name in self._original)
-        return tuple(f"{path}/".lstrip("/") for path in paths)
-
-    async def _places(self) -> list[Place]:
-        """In the stacks' own files, and then in those of the stacks that declare them."""
-        nearness: dict[str, int] = {}
-        for name in self._original:
-            stack = self._before.stacks[name].stack
-            for level, reader in enumerate((name, *reversed(stack.ancestors))):
-                desired = self._before.stacks.get(reader)
-                if desired and desired.revision == self._base.revision:
-                    for file in await self._renders.files_of(desired, Access.PREVIEW):
-                        is_inside = file.startswith(f"{stack.settings.path}/".lstrip("/"))
-                        nearness.setdefault(file, 0 if is_inside and not level else 1 + level)
-            document = stack.child.document if stack.child else stack.document
-            if document and document.origin.file in nearness:
-                nearness[document.origin.file] = 0
-        return await in_thread(self._places_in, nearness)
-
-    def _places_in(self, nearness: Mapping[str, int]) -> list[Place]:
-        entries = ((self._base.find(file), near) for file, near in nearness.items())
-        real = {entry.real_path: near for entry, near in entries if entry and not entry.is_folder}
-        submodules, places = _submodules(self._base), list[Place]()
-        for file in real:
-            if not (is_documentation(file) or file.startswith(submodules)):
-                with contextlib.suppress(GitsyncError), limits.budgeted():
-                    source = self._base.read(file)
-                    if not _is_the_chart_itself(source, file, self._replacement.artifact):
-                        places += places_in(source, file, self._replacement)
-        return sorted(
-            places, key=lambda p: (p.likelihood, real[p.file], p.distance, p.file, p.line)
-        )
-
     async def _try(self, group: list[Place], *, must_help: bool = True) -> None:
         new: list[Place] = []
         for place in group:
@@ -213,16 +144,17 @@ class _Search:
         try:
             files = await in_thread(self._edited, [*self._chosen, *new])
             after = await self._branch.desired_state_at(EditedSnapshot(self._base, files))
-            rendered = await _renders_of(self._renders, after, list(self._original))
+            rendered = await renders_of(self._renders, after, list(self._original))
             gain = len(self._outdated(self._rendered)) - len(self._outdated(rendered))
-            if gain < must_help or not self._keeps_every_use(rendered):
+            if gain < (1 if must_help else 0) or not self._keeps_every_use(rendered):
                 return
             await self._refuse_side_effects(rendered, new[0])
             await self._refuse_other_changes(after, new[0])
         except TemporaryError:
             raise
         except _Refused as refusal:
-            self._refusals += [refusal] * (len(new) == 1)
+            if len(new) == 1:  # A group's places are tried alone next.
+                self._refusals.append(refusal)
         except GitsyncError as error:
             if len(new) == 1 and new[0].likelihood <= Likelihood.KEYED:
                 cause = f"with {self._replacement.wanted.short} here, the render fails: {error}"
@@ -241,7 +173,10 @@ class _Search:
             return with_locks(self._base, files) if is_chart else files
 
     def _outdated(self, rendered: Mapping[str, Rendered]) -> list[tuple[str, Mention]]:
-        """A use counts once for its tag and once for its digest, as two places may give them."""
+        """The uses that lack the wanted version, with their stacks.
+
+        One is listed for its tag and again for its digest, as two places may give them.
+        """
         artifact, wanted = self._replacement.artifact, self._replacement.wanted
         found = []
         for name, render in rendered.items():
@@ -255,7 +190,7 @@ class _Search:
         return found
 
     def _keeps_every_use(self, rendered: Mapping[str, Rendered]) -> bool:
-        """A use that is gone, or can no longer be read, has not got the version."""
+        """False if the edit made a use vanish, which must not pass for an updated one."""
         artifact = self._replacement.artifact
         return all(
             name in rendered
@@ -276,7 +211,11 @@ class _Search:
     async def _refuse_other_changes(self, after: DesiredState, place: Place) -> None:
         before = self._before.stacks
         others = sorted((before.keys() | after.stacks.keys()) - self._original.keys())
-        changed = [name for name in others if await self._changes(before.get(name), after, name)]
+        changed = [
+            name
+            for name in others
+            if await is_changed(self._renders, before.get(name), after, name, self._base.revision)
+        ]
         if changed:
             raise _Refused(
                 f"a new version here would also change {some_of(changed)}",
@@ -284,29 +223,6 @@ class _Search:
                 remedy=f"Give the version in a file that only {some_of(list(self._original))} "
                 "reads, such as its kustomization's `images`, or add the others to `stacks`.",
             )
-
-    async def _changes(self, old: DesiredStack | None, after: DesiredState, name: str) -> bool:
-        """True also if the stack reads the edit and does not render, as nothing is proved then."""
-        renders, new = self._renders, after.stacks.get(name)
-        if any(desired and desired.stack.pull_request for desired in (old, new)):
-            return False  # A preview follows its pull request, and not this branch.
-        if old is None or new is None or old.stack.settings != new.stack.settings:
-            return True
-        if old is new or (old.snapshot is new.snapshot and old.stack == new.stack):
-            return False
-        if renders.waits_for_server(name):
-            return not await in_thread(renders.reads_the_same_so_far, old, new)
-        if await renders.reads_the_same(old, new, Access.PREVIEW):
-            return False
-        try:
-            ours, theirs = [await renders.get(desired, Access.PREVIEW) for desired in (old, new)]
-        except TemporaryError:
-            raise
-        except GitsyncError:
-            return True
-        if _changes_skipped_document(ours, theirs, after):
-            return True
-        return await in_thread(any_change, ours, theirs, self._base.revision) is not None
 
     def _refusal(self) -> GitsyncError | None:
         first = min(self._refusals, key=lambda e: not isinstance(e, _Refused), default=None)
@@ -329,43 +245,7 @@ class _Search:
         )
 
 
-def _groups(places: list[Place], folders: tuple[str, ...]) -> Iterator[list[Place]]:
-    """Outside the stacks' folders each place must be needed itself, as a base's may not be."""
-    named = [p for p in places if p.likelihood is Likelihood.NAMED and p.file.startswith(folders)]
-    for place in places:
-        if len(named) > _TRIED_ONE_BY_ONE and place is named[0]:
-            yield named
-        yield [place]
-
-
 def _is_same(artifact: Artifact, tag: str, other: str) -> bool:
     if artifact.kind == "chart":
         tag, other = (text.removeprefix("v").replace("_", "+") for text in (tag, other))
     return tag == other
-
-
-def _is_the_chart_itself(source: bytes, file: str, artifact: Artifact) -> bool:
-    """Another number in a copy of the chart would not make that copy another version."""
-    if artifact.kind != "chart" or posixpath.basename(file) != "Chart.yaml":
-        return False
-    return all(d.get("name") != artifact.name for d in dependencies_in(source, file))
-
-
-def _submodules(snapshot: Snapshot) -> tuple[str, ...]:
-    """Their files belong to other repositories."""
-    listing = snapshot.read(".gitmodules") if snapshot.find(".gitmodules") else b""
-    paths = re.findall(r'(?m)^\s*path\s*=\s*"?(.*?)/?"?\s*$', listing.decode(errors="replace"))
-    return tuple(f"{path}/" for path in paths)
-
-
-def _changes_skipped_document(before: Rendered, after: Rendered, state: DesiredState) -> bool:
-    """Whether an Application or the like differs that is no stack, and so is the other tool's."""
-    bodies = {document.ref: document.body for document in before.tool_documents}
-    children = (desired.stack.child for desired in state.stacks.values())
-    stacks = {(c.document.ref.kind, c.document.ref.name) for c in children if c}
-    return any(
-        document.ref.kind in STACK_KINDS
-        and document.body != bodies.get(document.ref)
-        and (document.ref.kind, document.ref.name) not in stacks
-        for document in after.tool_documents
-    )

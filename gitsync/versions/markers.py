@@ -20,7 +20,7 @@ from gitsync.model.snapshot import Snapshot, is_documentation
 from gitsync.model.updates import Version
 from gitsync.system.slots import in_thread
 from gitsync.versions.mentions import mentions, shows
-from gitsync.versions.places import editable_text
+from gitsync.versions.places import editable_text, is_in_folder
 
 _MARKED_TAG = re.compile(
     r"""[^#]*?:[ \t]++["']?(\w[\w.-]{0,127})["']?[ \t]++"""
@@ -42,9 +42,9 @@ _known: WeakKeyDictionary[Rendered, list[MarkedTag]] = WeakKeyDictionary()
 async def marked_tags(
     renders: RenderCache, desired: DesiredStack, rendered: Rendered, update: UpdateSettings
 ) -> list[MarkedTag]:
-    """Those of the update's policy that show in the render, for a stack without its image.
+    """The tags that are marked with the update's policy and appear in the stack's render.
 
-    If the stack's own folder has any, they override a base's.
+    It is for a stack that does not name the image. Tags in its own folder override a base's.
     """
     if not update.image or desired.snapshot is None:
         return []
@@ -56,10 +56,9 @@ async def marked_tags(
     else:
         name = update.image.rpartition("/")[2]
         if any(use.artifact.name.rpartition("/")[2] == name for use in mentions(rendered)):
-            return []  # The policy of that name is likelier that of this other image.
+            return []  # The policy is probably for this other image of the same name.
         found = [tag for tag in found if tag.policy.partition(":")[2] == name]
-    folder = f"{desired.stack.settings.path}/".lstrip("/")
-    return [tag for tag in found if tag.file.startswith(folder)] or found
+    return [tag for tag in found if is_in_folder(tag.file, desired.stack)] or found
 
 
 def _shown_tags(snapshot: Snapshot, files: tuple[str, ...], rendered: Rendered) -> list[MarkedTag]:

@@ -41,7 +41,7 @@ def artifact_of(update: UpdateSettings) -> Artifact:
 
 
 def mentions(rendered: Rendered, artifact: Artifact | None = None) -> list[Mention]:
-    """Those of one artifact, or all. Blocks the first time that it sees a render."""
+    """The uses of one image or chart, or of all. Blocks the first time that it sees a render."""
     if (found := _known.get(rendered)) is None:
         found = _known[rendered] = tuple(_in_render(rendered))
     return [m for m in found if artifact is None or artifact.matches(m.artifact)]
@@ -84,7 +84,7 @@ def _in_render(rendered: Rendered) -> Iterator[Mention]:
 
 
 def _without_secrets(resource: Resource) -> Document:
-    """A version is shown on the page and in pull requests, so a decrypted one is not read."""
+    """The body without decrypted values, as versions are shown on pages and in pull requests."""
     if not (secret := set(map(parse_path, resource.secret_paths))):
         return resource.body
     body: Document = mapped(resource.body, lambda path, leaf: None if path in secret else leaf)
@@ -134,7 +134,7 @@ def _parsed(values: str) -> list[Any]:
 def _charts(
     resource: Resource, body: Document, rendered: Rendered
 ) -> Iterator[tuple[Artifact, Version]]:
-    """Those of documents that are applied for Flux or Argo CD to install."""
+    """The charts that this document has Flux or Argo CD install."""
 
     def text(inside: Any, *path: str) -> str:
         found = value_at(inside, path)

@@ -10,8 +10,10 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import islice
 from typing import NamedTuple
 
+from gitsync.config.schema import Stack
 from gitsync.model.documents import plain_scalar
 from gitsync.model.updates import Version
 from gitsync.model.versions import Artifact
@@ -58,12 +60,14 @@ class Splice(NamedTuple):
 
 @dataclass(frozen=True)
 class Place:
+    """A spot in a file that may give the version, with the edits that would give the new one."""
+
     file: str
     line: int
     likelihood: Likelihood
     distance: int  # In lines, from the name of the image or chart.
     splices: tuple[Splice, ...]
-    policy: str = ""  # That of its marker.
+    policy: str = ""  # The ImagePolicy that Flux's comment on this line names.
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -78,7 +82,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Replacement:
-    """From which versions to which."""
+    """The versions of an image or a chart that the stacks have, and the one they are to get."""
 
     artifact: Artifact
     current: Collection[Version]
@@ -113,6 +117,10 @@ def edited(source: bytes, file: str, places: Iterable[Place]) -> bytes:
     return content.encode("".join(pieces) + content.text[position:])
 
 
+def is_in_folder(file: str, stack: Stack) -> bool:
+    return file.startswith(f"{stack.settings.path}/".lstrip("/"))
+
+
 def editable_text(source: bytes, file: str) -> str:
     """Empty for a file that is not text, or whose checksum an edit would break."""
     try:
@@ -125,7 +133,7 @@ def editable_text(source: bytes, file: str) -> str:
 
 def places_in(source: bytes, file: str, replacement: Replacement) -> list[Place]:
     found = _Finder(editable_text(source, file), file, replacement).places()
-    return [place for place, _ in zip(found, range(_MOST_PLACES), strict=False)]
+    return list(islice(found, _MOST_PLACES))
 
 
 def _is_in_comment(head: str) -> bool:
@@ -201,7 +209,7 @@ class _Finder:
         return Likelihood.BESIDE_NAME if is_own and is_near else Likelihood.KEYED
 
     def _tag_beside(self, position: int) -> Iterator[Splice]:
-        """Many charts leave out the tag once there is a digest. It is still there to be read."""
+        """Edits the tag beside a digest, which people read even if the chart leaves it out."""
         if not self._wanted.tag or any(version.tag for version in self._replacement.current):
             return
         line, indent = self._line(position), self._indent(self._line(position))

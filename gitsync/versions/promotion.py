@@ -1,9 +1,7 @@
-"""Reads the stacks' runs of versions: what may be promoted, and what skipped its soak."""
+"""Decides which version may be promoted, from the versions that the `from` stacks have run."""
 
-import re
 import time
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from gitsync.config.schema import Config
@@ -11,7 +9,7 @@ from gitsync.config.updates import UpdateSettings
 from gitsync.config.values import format_duration
 from gitsync.model.state import StackState
 from gitsync.model.updates import Version
-from gitsync.model.versions import Artifact, Environment, Promotion, VersionRun
+from gitsync.model.versions import Artifact, Promotion, VersionRun
 from gitsync.status.cache import StatusCache
 from gitsync.status.outcomes import moment
 from gitsync.versions.mentions import artifact_of
@@ -22,7 +20,7 @@ States = Mapping[str, StackState]
 
 
 def soaks_of(config: Config, stack: str) -> dict[Artifact, list[float]]:
-    """What the stack's versions are followed for, each with the soaks that are asked of it."""
+    """The images and charts whose versions are recorded for a stack, each with its soak times."""
     soaks: dict[Artifact, list[float]] = {}
     for update in config.updates.values():
         if is_target(update, stack):
@@ -34,7 +32,7 @@ def soaks_of(config: Config, stack: str) -> dict[Artifact, list[float]]:
 
 def soaked_version(update: UpdateSettings, cache: StatusCache) -> Promotion:
     """The version that soaked last. One that was replaced before its soak ended never counts."""
-    if not (by_stack := _runs_of_sources(update, cache.states)):
+    if not (by_stack := runs_of_sources(update, cache.states)):
         waiting = f"{update.from_stack} has applied nothing that uses {artifact_of(update)}"
         return Promotion(waiting=waiting)
     promotion = _last_soaked(by_stack, update.soak, cache)
@@ -54,6 +52,7 @@ def _later_than(
     by_stack: Mapping[str, list[VersionRun]],
     states: States,
 ) -> Iterator[Version]:
+    """The versions that came after this one: to a `from` stack, or as a hotfix to a target."""
     theirs = [run for runs in by_stack.values() for run in runs]
     began = min(run.began for run in theirs if run.version and run.version.matches(version))
     earlier = [its for run in theirs if run.began <= began for its in run.versions]
@@ -92,62 +91,8 @@ def _last_soaked(
     )
 
 
-def untested_versions(config: Config, states: States, stack: str) -> dict[Artifact, str]:
-    """In words, each version in force that the `from` stack of its update never ran in health."""
-    runs, found = states[stack].versions if stack in states else (), {}
-    for update in config.updates.values() if runs else ():
-        if not (update.from_stack and is_target(update, stack)):
-            continue
-        theirs = [run for its in _runs_of_sources(update, states).values() for run in its]
-        if theirs and (ours := run_in_force(runs, artifact_of(update))):
-            for version in ours.versions:
-                if _is_untested(version, ours, theirs):
-                    found[ours.artifact] = (
-                        f"untested: it has {version.short} of {ours.artifact}, "
-                        f"which {update.from_stack} never ran in health"
-                    )
-    return found
-
-
-def environments(
-    config: Config, states: States, names: Collection[str]
-) -> dict[Artifact, list[Environment]]:
-    """A stack that a glob matches is left out unless it has the image or chart."""
-    sources: dict[Artifact, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for update in config.updates.values():
-        artifact, given = artifact_of(update), {*update.stacks, update.from_stack}
-        having = [
-            name
-            for name in (*sources_of(update, names), *targets_of(update, names))
-            if name in given or (name in states and run_in_force(states[name].versions, artifact))
-        ]
-        for name in having:
-            earlier = sources_of(update, having) if is_target(update, name) else ()
-            sources[artifact][name].update(earlier)
-    return {
-        artifact: [
-            Environment(
-                name,
-                run_in_force(states[name].versions, artifact) if name in states else None,
-                max(soaks_of(config, name).get(artifact, ()), default=None),
-                untested_versions(config, states, name).get(artifact, ""),
-            )
-            for name in _in_order(sources[artifact])
-        ]
-        for artifact in sorted(sources, key=str)
-    }
-
-
-def _in_order(sources: Mapping[str, set[str]]) -> list[str]:
-    """Each stack after those that it takes versions from, as far as they form no cycle."""
-    ordered: list[str] = []
-    while left := sorted(sources.keys() - set(ordered)):
-        ordered += [name for name in left if sources[name] <= set(ordered)] or left
-    return ordered
-
-
-def _runs_of_sources(update: UpdateSettings, states: States) -> dict[str, list[VersionRun]]:
-    """Of those that have it in force now, and so as their last run."""
+def runs_of_sources(update: UpdateSettings, states: States) -> dict[str, list[VersionRun]]:
+    """For each `from` stack that has the image or chart in force: its runs, the current last."""
     artifact = artifact_of(update)
     return {
         name: [run for run in states[name].versions if run.artifact == artifact]
@@ -157,7 +102,7 @@ def _runs_of_sources(update: UpdateSettings, states: States) -> dict[str, list[V
 
 
 def _obstacle(name: str, run: VersionRun, cache: StatusCache) -> str:
-    """What the last pass found, and what has happened since."""
+    """Why the soak does not count right now, as words that follow the stack's name."""
     if cache.is_paused(name):
         return "is paused"
     if _is_rolling_back(name, cache):
@@ -185,7 +130,7 @@ def _is_same(run: VersionRun, other: VersionRun) -> bool:
 
 
 def _evidence(name: str, run: VersionRun, soak: float) -> Iterator[str]:
-    """The words stay the same while the version runs on, so that its pull request is left alone."""
+    """Sentences for the pull request. They do not change with time, so it needs no edits."""
     version = run.version.short if run.version else ""
     length = f" for {format_duration(soak)}" if soak else ""
     lacks_pods = run.has_seen_pod is False
@@ -203,22 +148,3 @@ def _evidence(name: str, run: VersionRun, soak: float) -> Iterator[str]:
         yield f"No Pod with that version was seen in {name}."
     if run.has_unreported:
         yield f"Some resources of {name} report no health."
-
-
-def _is_untested(version: Version, ours: VersionRun, theirs: list[VersionRun]) -> bool:
-    ran = (
-        v for run in theirs if run.was_healthy for v in filter(None, (run.version, *run.versions))
-    )
-    if any(map(version.matches, ran)):
-        return False
-    # What it had before the records begin may have run there, unless it is ahead of them all.
-    if ours.is_first or ours.began < min(run.began for run in theirs):
-        others = [_numbers(v.tag) for run in theirs for v in run.versions]
-        return all(others) and _numbers(version.tag) > max(others)
-    return True
-
-
-def _numbers(tag: str) -> tuple[int, ...]:
-    """Empty unless it starts as a semantic version does."""
-    found = re.match(r"v?(\d+(?:\.\d+)+)", tag)
-    return tuple(map(int, found[1].split("."))) if found else ()

@@ -1,4 +1,4 @@
-"""How a stack's list of the versions that it has run goes on. Nothing here does I/O."""
+"""Updates a stack's record of the versions that it has run, and of their soak. It does no I/O."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -63,7 +63,11 @@ def ended(run: VersionRun, at: float) -> VersionRun:
 
 
 def with_reading(run: VersionRun, reading: Reading, soak: float | None) -> VersionRun:
-    """`soak` is the longest that is asked of the stack. Past it nothing changes, or is stored."""
+    """The run after one more health reading.
+
+    `soak` is the longest that any update asks of the stack. The count stops there, so that a
+    healthy stack's state need not be stored again.
+    """
     run = replace(run, was_healthy=run.was_healthy or not reading.obstacle)
     if soak is None or reading.has_failed:
         obstacle = "" if soak is None else reading.obstacle

@@ -6,12 +6,19 @@ No answer quotes a value, which may be secret.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 
+from gitsync.discovery.desired import DesiredStack, DesiredState
+from gitsync.discovery.renders import RenderCache
+from gitsync.model.children import STACK_KINDS
+from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.fields import FieldPath, by_name, format_path, parse_path
+from gitsync.model.provider import Access
 from gitsync.model.resource import Rendered, Resource
 from gitsync.model.trees import leaves
 from gitsync.model.updates import Version
 from gitsync.model.versions import Artifact
+from gitsync.system.slots import in_thread
 from gitsync.versions.mentions import mentions, split_image
 from gitsync.versions.places import Replacement
 
@@ -25,9 +32,33 @@ _LABEL = re.compile(r"[\w.-]{0,63}", re.ASCII)
 Normalize = Callable[[str], str]
 
 
-def any_change(before: Rendered, after: Rendered, revision: str) -> str | None:
-    """The first thing that differs, in words. A commit's id does not count."""
-    return _difference(_applied(before), _applied(after), lambda t: _without_commit(t, revision))
+async def is_changed(
+    renders: RenderCache, old: DesiredStack | None, after: DesiredState, name: str, revision: str
+) -> bool:
+    """Whether an edit of the commit `revision` changes a stack that it is not meant for.
+
+    True also if the stack reads an edited file and does not render, as nothing is proved then.
+    """
+    new = after.stacks.get(name)
+    if any(desired and desired.stack.pull_request for desired in (old, new)):
+        return False  # A preview follows its pull request, and not this branch.
+    if old is None or new is None or old.stack.settings != new.stack.settings:
+        return True
+    if old is new or (old.snapshot is new.snapshot and old.stack == new.stack):
+        return False
+    if renders.waits_for_server(name):
+        return not await in_thread(renders.reads_the_same_so_far, old, new)
+    if await renders.reads_the_same(old, new, Access.PREVIEW):
+        return False
+    try:
+        ours, theirs = [await renders.get(desired, Access.PREVIEW) for desired in (old, new)]
+    except TemporaryError:
+        raise
+    except GitsyncError:
+        return True
+    if _changes_skipped_document(ours, theirs, after):
+        return True
+    return await in_thread(_differ, ours, theirs, revision)
 
 
 def side_effect(
@@ -50,6 +81,25 @@ def side_effect(
             for resources in (ours, theirs)
         )
     return _difference(ours, theirs, _without_version(replacement, revision))
+
+
+def _differ(before: Rendered, after: Rendered, revision: str) -> bool:
+    """A commit's id does not count."""
+    normalize = partial(_without_commit, revision=revision)
+    return _difference(_applied(before), _applied(after), normalize) is not None
+
+
+def _changes_skipped_document(before: Rendered, after: Rendered, state: DesiredState) -> bool:
+    """Whether an Application or the like differs that is no stack, and so is the other tool's."""
+    bodies = {document.ref: document.body for document in before.tool_documents}
+    children = (desired.stack.child for desired in state.stacks.values())
+    stacks = {(c.document.ref.kind, c.document.ref.name) for c in children if c}
+    return any(
+        document.ref.kind in STACK_KINDS
+        and document.body != bodies.get(document.ref)
+        and (document.ref.kind, document.ref.name) not in stacks
+        for document in after.tool_documents
+    )
 
 
 def _others(rendered: Rendered, artifact: Artifact) -> Counter[tuple[Artifact, Version]]:

@@ -20,7 +20,7 @@ _same_images: dict[tuple[str, str], bool] = {}
 
 
 async def digest_in_registry(config: Config, artifact: Artifact, tag: str) -> str:
-    """Empty if `image_hosts` does not allow asking."""
+    """The digest that the tag has now. Empty if `image_hosts` does not allow asking."""
     from gitsync.registry import oci
 
     hosts = oci.image_hosts(config.image_hosts)
@@ -29,7 +29,10 @@ async def digest_in_registry(config: Config, artifact: Artifact, tag: str) -> st
 
 
 async def is_same_image(config: Config, artifact: Artifact, digest: str, other: str) -> bool:
-    """A node may give the digest of its own platform's image, or of another index that has it."""
+    """Whether two digests share an image for some platform.
+
+    A node may give the digest of its own platform's image, or of another index that has it.
+    """
     from gitsync.registry import oci
 
     hosts = oci.image_hosts(config.image_hosts)

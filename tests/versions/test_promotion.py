@@ -303,7 +303,7 @@ async def test_a_version_that_a_gate_holds_is_on_its_way(shop):
     await shop.rig.commands.pause([PROD], "why", None)
     await shop.release("1.1", PROD)
 
-    [(staging, prod)] = (await shop.rig.agent.facade.versions.environments()).values()
+    [(staging, prod)] = (await shop.rig.agent.facade.versions.stages()).values()
     assert (staging.stack, staging.soak, staging.run.in_git) == (STAGING, 600, ())
     assert (prod.run.versions, prod.run.in_git) == ((Version("1.0"),), (Version("1.1"),))
 

@@ -6,7 +6,7 @@ from gitsync.config.values import format_duration
 from gitsync.model.secrets import mask
 from gitsync.model.status import StackStatus
 from gitsync.model.updates import UpdateState, UpdateStatus
-from gitsync.model.versions import Environment
+from gitsync.model.versions import Stage
 from gitsync.server.access import ViewingCaller, facade_of
 from gitsync.server.api.updates import visible_updates
 from gitsync.server.pages.views import page
@@ -32,19 +32,19 @@ async def versions(caller: ViewingCaller, request: Request) -> Response:
             for stack in update.stacks:
                 by_place.setdefault((artifact_of(settings), stack), []).append(update)
     tables = []
-    for artifact, environments in (await facade.versions.environments()).items():
+    for artifact, stages in (await facade.versions.stages()).items():
         rows = [
             _row(
                 found, facade.stacks.status(found.stack), by_place.get((artifact, found.stack), [])
             )
-            for found in environments
+            for found in stages
             if caller.may_see(found.stack)
         ]
         tables += [{"artifact": artifact, "rows": rows}] if rows else []
     return await page(request, "versions", tables=tables)
 
 
-def _row(found: Environment, status: StackStatus, updates: list[UpdateStatus]) -> dict[str, object]:
+def _row(found: Stage, status: StackStatus, updates: list[UpdateStatus]) -> dict[str, object]:
     run = found.run
     return {
         "status": status,
@@ -57,7 +57,7 @@ def _row(found: Environment, status: StackStatus, updates: list[UpdateStatus]) -
     }
 
 
-def _soak(found: Environment) -> str:
+def _soak(found: Stage) -> str:
     run, soak = found.run, found.soak
     if not (run and soak):
         return ""
