@@ -22,7 +22,7 @@ from gitsync.model.plan import Plan
 from gitsync.model.provider import Context
 from gitsync.observability.observability import Observability
 from gitsync.render.pipeline import RenderPipeline
-from gitsync.replicas.replica import Replica, Speaker
+from gitsync.replicas.replica import LeaderWork, Replica
 from gitsync.source.bases import BaseMirrors
 from gitsync.source.branches import Branches
 from gitsync.source.folder import folder_snapshot
@@ -213,12 +213,12 @@ async def opened(
 async def _take_part(
     agent: Agent, closing: AsyncExitStack, handover: Handover, *, serves: bool
 ) -> Agent:
-    """Alone it speaks for itself. Among replicas, the oldest speaks."""
+    """Joins the replicas, of which the oldest leads. A single agent leads at once."""
     reporters = agent.reporters.values()
-    speakers: list[Speaker] = [*reporters, agent.observability, agent.updater]
+    leader_work: list[LeaderWork] = [*reporters, agent.observability, agent.updater]
     if not agent.database.is_shared:
-        for speaker in speakers:
-            await speaker.lead()
+        for work in leader_work:
+            await work.lead()
         return agent
 
     async def reread(topic: str) -> None:
@@ -230,7 +230,11 @@ async def _take_part(
                 await reporter.open()
 
     replica = Replica(
-        agent.facade, Replication(agent.engine), agent.database, speakers=speakers, on_topic=reread
+        agent.facade,
+        Replication(agent.engine),
+        agent.database,
+        leader_work=leader_work,
+        on_topic=reread,
     )
     closing.push_async_callback(replica.close)
     await replica.join(serves=serves, former=handover.member)

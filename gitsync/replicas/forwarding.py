@@ -81,16 +81,18 @@ class ForwardedCommands:
                 await asyncio.shield(self._table.withdraw(numbers))
 
     def note(self, commands: Sequence[ForwardedCommand]) -> None:
+        """Takes in the stored commands of all replicas, with the answers that they have."""
         self._open = [forwarded for forwarded in commands if forwarded.result is None]
         self._serving &= {forwarded.id for forwarded in self._open}
-        results = {e.id: e.result for e in commands if e.result and e.asker == self._me}
+        results = {c.id: c.result for c in commands if c.result and c.asker == self._me}
         if results != self._results:
             self._results = results
             self._replication.notify()
 
     def serve(self) -> None:
+        """Starts the unanswered commands for stacks that this replica holds."""
         is_elsewhere = self._replication.is_elsewhere
-        due = [e for e in self._open if e.id not in self._serving and not is_elsewhere(e.stack)]
+        due = [c for c in self._open if c.id not in self._serving and not is_elsewhere(c.stack)]
         for _, together in groupby(due, lambda forwarded: forwarded.request):
             commands = list(together)
             self._serving.update(forwarded.id for forwarded in commands)

@@ -22,7 +22,7 @@ from gitsync.system.tasks import wait_at_most
 
 _BATCH_LINES = 100
 _QUIET_SECONDS = 3.0  # Then the holder answers with no lines, to show that it is there.
-_PATIENCE_SECONDS = 10.0
+_GIVE_UP_SECONDS = 10.0  # Without a message from the other side.
 
 
 class _Ask(BaseModel):
@@ -106,7 +106,7 @@ class LogRelay:
                     batch = await _next_batch(reader, unsent)
                     is_asked.clear()
                     await self._send(_Message(batch=batch))
-                    if batch.is_last or not await wait_at_most(is_asked, _PATIENCE_SECONDS):
+                    if batch.is_last or not await wait_at_most(is_asked, _GIVE_UP_SECONDS):
                         return
         finally:
             reading.cancel()
@@ -118,7 +118,7 @@ class LogRelay:
 
 async def _answer_in(batches: asyncio.Queue[_Batch], stack: str) -> _Batch:
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_GIVE_UP_SECONDS):
             return await batches.get()
     except TimeoutError:
         cause = f"the replica that holds {stack} does not answer"

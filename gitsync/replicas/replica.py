@@ -25,14 +25,14 @@ from gitsync.system.tasks import cancel_all, wait_at_most
 log = structlog.get_logger()
 
 _TICK_SECONDS = 1.0  # NOTIFY only wakes: whatever it misses is found this much later.
-_GATHER_SECONDS = 0.02
+_DEBOUNCE_SECONDS = 0.02
 _LEAVING_SECONDS = 3.0
 # The topic with each target's type, as the agent has them that last started or reloaded.
 _TARGETS = "targets"
 
 
-class Speaker(Protocol):
-    """What only the leading replica does: reporting to a forge, or sending alerts."""
+class LeaderWork(Protocol):
+    """What only the leading replica does: reporting to a forge, sending alerts, or updates."""
 
     async def lead(self) -> None: ...
 
@@ -46,12 +46,12 @@ class Replica:
         replication: Replication,
         database: Database,
         *,
-        speakers: Sequence[Speaker],
+        leader_work: Sequence[LeaderWork],
         on_topic: Callable[[str], Awaitable[None]],
     ) -> None:
         self.lapsed = asyncio.Event()
-        self.leads = False  # The oldest replica speaks on the forges and sends alerts.
-        self._speakers = speakers
+        self.leads = False  # The oldest replica does.
+        self._leader_work = leader_work
         self._on_topic = on_topic
         self._facade = facade
         self._replication = replication
@@ -63,7 +63,8 @@ class Replica:
         self._groups: dict[str, GroupRow] = {}
         self._group_of: dict[str, str] = {}  # By stack that another replica fast-forwards.
         self._topics: dict[str, str] | None = None
-        self._tasks: list[asyncio.Task[None]] = []
+        self._renewing: list[asyncio.Task[None]] = []  # The heartbeat, once it has joined.
+        self._following: list[asyncio.Task[None]] = []
 
     async def join(self, *, serves: bool, former: int | None = None) -> None:
         facade, name = self._facade, f"{socket.gethostname()}/{os.getpid()}"
@@ -79,16 +80,16 @@ class Replica:
         self._sharding = Sharding(
             facade, self._replication, self._table, self._me, heartbeat, self._forwarded
         )
-        self._replication.share_stacks(self._sharding, self._sharding.judge)
+        self._replication.share_stacks(self._sharding, self._sharding.gate_moves)
         facade.events.on_fetch_request(
             lambda repository: self._publish_fetch(repository, token_hex(8))
         )
         facade.events.on_repository_change(
             lambda repository: self._publish_fetch(repository, self._tips_of(repository))
         )
-        self._tasks.append(asyncio.create_task(self._keep_alive(heartbeat)))
+        self._renewing.append(asyncio.create_task(self._keep_alive(heartbeat)))
         await self._catch_up()
-        self._tasks += map(asyncio.create_task, (self._follow(), self._listen()))
+        self._following += map(asyncio.create_task, (self._follow(), self._listen()))
         log.info("joined the replicas", replica=self._me)
 
     async def hand_over(self) -> int | None:
@@ -97,13 +98,13 @@ class Replica:
         Its heartbeat goes on, for the passes that it still has under way.
         """
         self._has_handed_over = True
-        await cancel_all(self._tasks[1:])
+        await cancel_all(self._following)
         return None if self._heartbeat.has_lapsed else self._me
 
     async def close(self) -> None:
         """Leaves, so that its stacks are free at once. Call it after the last write."""
-        await cancel_all(self._tasks)
-        if self._tasks and not (self.lapsed.is_set() or self._has_handed_over):
+        await cancel_all([*self._renewing, *self._following])
+        if self._renewing and not (self.lapsed.is_set() or self._has_handed_over):
             with contextlib.suppress(GitsyncError, TimeoutError):
                 async with asyncio.timeout(_LEAVING_SECONDS):
                     await self._table.leave(self._me)
@@ -113,14 +114,14 @@ class Replica:
         self._replication.abort()
         log.error("the database has not answered, so this replica stops writing", replica=self._me)
         try:
-            await asyncio.gather(*(speaker.step_down() for speaker in self._speakers))
+            await asyncio.gather(*(work.step_down() for work in self._leader_work))
         finally:
             self.lapsed.set()
 
     async def _follow(self) -> None:
         while not self.lapsed.is_set():
             if await wait_at_most(self._woken, _TICK_SECONDS):
-                await asyncio.sleep(_GATHER_SECONDS)
+                await asyncio.sleep(_DEBOUNCE_SECONDS)
             self._woken.clear()
             try:
                 await self._catch_up()
@@ -148,8 +149,8 @@ class Replica:
         await self._sharding.settle()
         self._forwarded.serve()
         if not self.leads and [member.id for member in shared.members[:1]] == [self._me]:
-            for speaker in self._speakers:
-                await speaker.lead()
+            for work in self._leader_work:
+                await work.lead()
             self.leads = True
 
     def _adopt(self, name: str, row: StackRow) -> None:
@@ -160,7 +161,7 @@ class Replica:
         self._replication.note_steering(name, row.stored, is_ours=name in sharding.held)
         self._group_of.pop(name, None)
         if name not in sharding.held:
-            self._replication.note_state(name, row.stored, has_holder=sharding.is_kept(name))
+            self._replication.note_state(name, row.stored, has_holder=sharding.has_holder(name))
             if row.revision_group:
                 self._group_of[name] = row.revision_group
 
@@ -174,20 +175,24 @@ class Replica:
                 self._replication.note_fast_forward(members, row.revision)
 
     async def _handle_topics(self, shared: SharedState) -> None:
-        """Records are read at the first look too, as they may have changed since the start."""
+        """Acts on each topic that another replica has changed: it fetches, or rereads records.
+
+        The first time, all records are reread, as they may have changed since the start.
+        """
         known = self._topics
         for name, value in shared.topics.items():
             if name == _TARGETS or (known is not None and known.get(name) == value):
                 continue
             kind, _, repository = name.partition(" ")
-            known_repositories = self._facade.config.repositories
             if kind != "fetch":
                 await self._on_topic(name)
-            elif known is None:
-                continue
-            elif repository in known_repositories and value != self._tips_of(repository):
+            elif known is not None and self._lacks(repository, value):
                 self._facade.repositories.request_fetch(repository, tell_replicas=False)
         self._topics = shared.topics  # Only now, so that what could not be read is read again.
+
+    def _lacks(self, repository: str, tips: str) -> bool:
+        """Whether another replica has fetched other commits than this one."""
+        return repository in self._facade.config.repositories and tips != self._tips_of(repository)
 
     def _tips_of(self, repository: str) -> str:
         """The repository's commits as text, equal on replicas that have fetched the same."""

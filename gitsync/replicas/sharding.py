@@ -21,6 +21,7 @@ from gitsync.store.stacks import Lease, Stacks
 
 _FETCH_SECONDS = 3.0
 UNHELD_SECONDS = 15.0  # Longer than a stack takes to pass to a replica that is starting.
+_MOVE_RETRY_SECONDS = 5.0
 
 
 class Sharding(Leases):
@@ -88,7 +89,7 @@ class Sharding(Leases):
         return await self._forwarded.ask(names, reconcile_request, wait) if names else []
 
     def holders_logs(self, query: LogQuery) -> AsyncGenerator[LogLine] | None:
-        is_others = query.stack not in self.held and self.is_kept(query.stack)
+        is_others = query.stack not in self.held and self.has_holder(query.stack)
         return self.log_relay.from_holder(query) if is_others else None
 
     def note_members(self, members: Sequence[Member], target_types: Mapping[str, str]) -> None:
@@ -99,7 +100,8 @@ class Sharding(Leases):
         if former.members != self._agents or former.target_types != target_types:
             self._assignment = Assignment(target_types, self._agents)
 
-    def is_kept(self, name: str) -> bool:
+    def has_holder(self, name: str) -> bool:
+        """Whether a replica that is alive holds the stack."""
         return self.holders.get(name) in self._live
 
     async def settle(self) -> None:
@@ -112,12 +114,11 @@ class Sharding(Leases):
         if going:
             await self._release(going)
             self._replication.spawn(self._replication.stop_watching_unused_targets())
-        desired = mine if loop.is_running else mine & self._forwarded.awaited
-        others = self._live - {self._me}
         if loop.is_running:  # Also those left from before a reload, if only to release them.
-            desired = desired | {
-                name for name, holder in self.holders.items() if holder == self._me
-            }
+            desired = mine | {name for name, holder in self.holders.items() if holder == self._me}
+        else:
+            desired = mine & self._forwarded.awaited
+        others = self._live - {self._me}
         free = [
             name
             for name in desired - self.held.keys()
@@ -133,21 +134,19 @@ class Sharding(Leases):
         self._claimed_at.pop(name, None)
         self._replication.hand_over(name)
 
-    async def judge(self, schedule: Schedule) -> list[Verdict]:
-        """A gate: a move waits until both replicas have the commit, or one could undo it."""
+    async def gate_moves(self, schedule: Schedule) -> list[Verdict]:
+        """A resource moves only once both replicas have the commit, or one could undo the move."""
         request, verdicts = schedule.request, []
+        if request.access is not Access.APPLY:
+            return []
+        stacks = request.desired_state.stacks
         owners = {row.stack for row in schedule.inventory_diff.incoming.values()}
-        for owner in (
-            owners & request.desired_state.stacks.keys() if request.access is Access.APPLY else ()
-        ):
+        for owner in owners & stacks.keys():
             seen = await self._replication.stored_revision(owner)
-            if owner not in self.held and seen != request.desired_state.stacks[owner].revision:
+            if owner not in self.held and seen != stacks[owner].revision:
                 reason = f"the replica that has {owner} must be at the same commit for a move"
-                verdicts.append(
-                    Verdict(
-                        Ruling.WAIT, "replicas", reason, time.time() + 5, wake_on=frozenset([owner])
-                    )
-                )
+                until, wake_on = time.time() + _MOVE_RETRY_SECONDS, frozenset([owner])
+                verdicts.append(Verdict(Ruling.WAIT, "replicas", reason, until, wake_on=wake_on))
         return verdicts if self._agents != {self._me} else []
 
     def _note_unheld(self) -> None:
@@ -156,7 +155,7 @@ class Sharding(Leases):
         self._unheld_since = {
             name: self._unheld_since.get(name, now)
             for name in stacks.desired.keys() - self.held.keys()
-            if not (self.is_kept(name) or stacks.is_retired(name))
+            if not (self.has_holder(name) or stacks.is_retired(name))
         }
         self._replication.note_unheld(
             {name for name, since in self._unheld_since.items() if now - since > UNHELD_SECONDS}
