@@ -90,14 +90,19 @@ class EnvironmentLifecycle:
                     problem = error
         self._unserved = {key: self._unserved[key] for key in self._unserved.keys() & set(wanted)}
         self._statuses.note_unserved(self._unserved)
-        for environment in self._records.all:
-            if not environment.ended and (environment.expires_at or 0) > time.time():
-                self._queue.add_after(repository, (environment.expires_at or 0) - time.time())
-            if not environment.ended and repository not in facade.repositories.in_use:
-                self._listed = {}  # Nothing polls it any more, so each is read by its number.
-                self._queue.add_after(repository, facade.config.repositories[repository].poll)
+        self._set_timers(repository)
         if problem:
             raise problem
+
+    def _set_timers(self, repository: str) -> None:
+        facade = self._context.facade
+        running = [environment for environment in self._records.all if not environment.ended]
+        for environment in running:
+            if (left := (environment.expires_at or 0) - time.time()) > 0:
+                self._queue.add_after(repository, left)
+        if running and repository not in facade.repositories.in_use:
+            self._listed = {}  # Nothing polls it any more, so each is read by its number.
+            self._queue.add_after(repository, facade.config.repositories[repository].poll)
 
     async def _end_if_due(self, name: str, number: int, listed: dict[int, PullRequest]) -> None:
         """A list may be stale or lack a page, so only the pull request itself can end it."""
@@ -123,7 +128,9 @@ class EnvironmentLifecycle:
             return
         if not await is_selected(pull, rule):
             await self._end(environment, _why_unwanted(pull, rule))
-        elif is_late and not (name in self._rules and await self._renewal(environment, pull)):
+        elif is_late and not (
+            name in self._rules and await self._unused_permission(environment, pull)
+        ):
             await self._end(environment, _why_expired(rule), has_expired=True)
 
     async def _serve(self, name: str, number: int, listed: dict[int, PullRequest]) -> None:
@@ -138,10 +145,10 @@ class EnvironmentLifecycle:
     async def _start_or_move(
         self, rule: EnvironmentRule, pull: PullRequest, listed: dict[int, PullRequest]
     ) -> Unserved | None:
-        """Says why the pull request's head does not run, if it is not to."""
+        """Runs the commit that the pull request may have. If that is not its head, says why."""
         environment = self._records.get(rule.name, pull.number)
         is_running = environment is not None and not environment.ended
-        permission = await self._renewal(environment, pull)
+        permission = await self._unused_permission(environment, pull)
         if permission and permission.comment_time is not None:
             try:  # A mistyped id must not replace the commit that runs.
                 await self._context.branches.fetch_head(
@@ -167,7 +174,7 @@ class EnvironmentLifecycle:
         return Unserved(pull.head, f"{stays}waiting for a writer to comment {command}")
 
     def _obstacle_to_start(self, rule: EnvironmentRule, former: Environment | None) -> str | None:
-        """A namespace that is terminating takes no new objects, so a removal must end first."""
+        """Why it must wait: for room, or for its former namespace, which takes no new objects."""
         count = sum(e.rule.name == rule.name and not e.ended for e in self._records.all)
         if count >= rule.limit:
             return f"the limit of {counted(rule.limit, 'preview')} is reached"
@@ -182,10 +189,10 @@ class EnvironmentLifecycle:
         is_stuck = stacks.status(name).state in (State.PAUSED, State.HELD, State.FAILED)
         return name in stacks.desired_state.stacks and not (is_stuck or stacks.is_retired(name))
 
-    async def _renewal(
+    async def _unused_permission(
         self, environment: Environment | None, pull: PullRequest
     ) -> Permission | None:
-        """The permission that it has and has not used yet.
+        """The pull request's permission to run a commit, unless the environment has used it.
 
         A writer's comment counts once, as a stranger can reopen a pull request for ever.
         """
@@ -237,7 +244,7 @@ class EnvironmentLifecycle:
         return environment
 
     async def _read(self, number: int, listed: dict[int, PullRequest]) -> PullRequest:
-        """It corrects the list too."""
+        """Reads one pull request from the forge, and corrects the list with it."""
         pull = listed[number] = await self._context.forge.pull_request(number)
         return pull
 

@@ -63,14 +63,15 @@ class EnvironmentRecords:
         return fetched is not None and fetched.environment == environment
 
     async def save(self, environment: Environment) -> None:
-        # The engine gets only what is durable, or a crash could bring back what it has removed.
-        async with self._publishing:
-            await self._stored.save({_key(environment.rule.name, environment.number): environment})
-        self._refresh()
+        await self._store(_key(environment.rule.name, environment.number), environment)
 
     async def forget(self, environment: Environment) -> None:
+        await self._store(_key(environment.rule.name, environment.number), None)
+
+    async def _store(self, key: str, environment: Environment | None) -> None:
+        # The engine gets only what is durable, or a crash could bring back what it has removed.
         async with self._publishing:
-            await self._stored.save({_key(environment.rule.name, environment.number): None})
+            await self._stored.save({key: environment})
         self._refresh()
 
     def _on_fetch(self, repository: str) -> None:

@@ -27,7 +27,10 @@ async def is_selected(pull: PullRequest, rule: EnvironmentRule) -> bool:
 
 
 def _passes(pull: PullRequest, wanted: PullRequestFilter) -> bool:
-    """CEL has RE2, as Argo CD does, and evaluates within limits. Blocks."""
+    """Whether it passes the filter. Blocks.
+
+    CEL does the matching, since it has Argo CD's RE2 syntax and runs within limits.
+    """
     for pattern, text in (
         (wanted.branch, pull.head_branch),
         (wanted.base_branch, pull.base_branch),
@@ -42,7 +45,7 @@ def _passes(pull: PullRequest, wanted: PullRequestFilter) -> bool:
 
 
 class Permissions:
-    """It asks the forge about a pull request again only once that has changed."""
+    """Which commit each pull request may run. The forge is asked again only after a change."""
 
     def __init__(self, context: ForgeContext, comments: PullRequestComments) -> None:
         self._forge = context.forge

@@ -80,14 +80,14 @@ class EnvironmentStatuses:
             yield StatusSubject(unserved.commit, None, number), status
         for environment in self._records.all:
             if not (environment.ended or environment.rule.observes):
-                subject = StatusSubject(environment.commit, None, environment.number)
+                subject = _subject_of(environment)
                 for status in self._of_running(environment, names.get(environment.key, set())):
                     yield subject, status
 
     def _of_running(self, environment: Environment, names: set[str]) -> Iterator[Status]:
         if not self._records.is_published(environment):
             problem = self._records.problems.get(environment.commit)
-            subject = StatusSubject(environment.commit, None, environment.number)
+            subject = _subject_of(environment)
             old = self._outbox.get(subject, self._name)
             if problem:
                 yield self._status("pending", f"its commit cannot be fetched: {problem}")
@@ -115,16 +115,16 @@ class EnvironmentStatuses:
         return self._status(state.state, state.words, url or link)
 
     def _abandoned(self) -> Iterator[OutboxEntry]:
-        """The pending statuses, as they end if nothing is going on for their commits."""
+        """Each pending status as a failure, for when no environment has its commit any more."""
         for entry in self._outbox.pending():
             if entry.status.context == self._name:
                 words = "superseded or withdrawn before it was healthy"
                 yield replace(entry, status=self._status("failure", words))
 
     def _removed(self, names: _Names) -> Iterator[OutboxEntry]:
-        """One that was healthy stays green, and loses its link."""
+        """The last statuses of ended environments. A healthy one stays green, without its link."""
         for environment in self._records.all:
-            subject = StatusSubject(environment.commit, None, environment.number)
+            subject = _subject_of(environment)
             old = self._outbox.get(subject, self._name)
             if environment.ended and old and old.status.state != "failure":
                 state: StatusState = "success" if old.status.state == "success" else "failure"
@@ -133,3 +133,7 @@ class EnvironmentStatuses:
 
     def _status(self, state: StatusState, words: str, link: str | None = None) -> Status:
         return Status(self._name, state, words, link)
+
+
+def _subject_of(environment: Environment) -> StatusSubject:
+    return StatusSubject(environment.commit, pull_request=environment.number)
