@@ -67,6 +67,6 @@ class UpdateReports(Protocol):
 
     async def statuses(self) -> list[UpdateStatus]: ...
 
-    async def look_now(
+    async def check_now(
         self, names: list[str], *, is_dry_run: bool = False
     ) -> list[UpdateStatus]: ...

@@ -192,7 +192,7 @@ class Doctor:
     async def _update(self, name: str) -> str:
         """One dry run serves all, so that each image is listed once."""
         self._dry_run = self._dry_run or asyncio.create_task(
-            self._updates.look_now(list(self._config.updates), is_dry_run=True)
+            self._updates.check_now(list(self._config.updates), is_dry_run=True)
         )
         [found] = (status for status in await asyncio.shield(self._dry_run) if status.name == name)
         if found.state is UpdateState.AVAILABLE:  # A dry run cannot tell that a push is refused.

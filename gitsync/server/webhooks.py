@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from gitsync.model import limits
 from gitsync.model.errors import GitsyncError
 from gitsync.server.access import facade_of, updater_of
-from gitsync.updates.cues import concerned, updates_at
+from gitsync.updates.webhooks import concerned, updates_at
 
 log = structlog.get_logger()
 router = APIRouter()
@@ -104,7 +104,7 @@ async def registry_webhook(host: str, request: Request, token: str = "") -> dict
         return concerned({n: watching[n][0] for n in secrets if secrets[n] in proven}, body)
 
     names = check() if len(body) <= _HASHED_INLINE else await asyncio.to_thread(check)
-    await updater_of(request).cue(names)
+    await updater_of(request).list_soon(names)
     return {"status": "accepted"}
 
 

@@ -29,7 +29,7 @@ class VersionChange:
 
     @property
     def written(self) -> Version:
-        """A promotion knows its digest, which does not go into files that have only a tag."""
+        """The version as the files get it: without its digest, if they have only a tag."""
         now = [version for versions in self.behind.values() for version in versions]
         has_digest = self.pins_digest or any(version.digest for version in now)
         return self.version if has_digest else Version(self.version.tag)

@@ -1,4 +1,4 @@
-"""One look at one update: read git and the forge, decide, and write what is due."""
+"""One check of one update: read git and the forge, decide, and write what is due."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 import structlog
 
 from gitsync.commands.facade import Facade
-from gitsync.discovery.desired import DesiredStack
 from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.plan import some_of
 from gitsync.model.updates import UpdateState, UpdateStatus
@@ -22,7 +21,14 @@ from gitsync.updates.decision import Decider, Given, Outcome
 from gitsync.updates.listings import Listings
 from gitsync.updates.pull_request import UpdatePullRequest
 from gitsync.updates.records import Proposal, UpdateRecords
-from gitsync.updates.repository import Branch, Outdated, Repository, source_stacks, target_stacks
+from gitsync.updates.repository import (
+    Branch,
+    Outdated,
+    Repository,
+    branch_of,
+    source_stacks,
+    target_stacks,
+)
 
 log = structlog.get_logger()
 
@@ -35,7 +41,7 @@ MERGE_SECONDS = 30.0
 class Checked:
     status: UpdateStatus
     error: GitsyncError | None = None
-    again_in: float | None = None  # Seconds after which it may stand otherwise, by itself.
+    again_in: float | None = None  # Seconds until time alone may change it, as a soak ends.
 
 
 class UpdateCheck:
@@ -58,11 +64,11 @@ class UpdateCheck:
         self._is_dry_run = is_dry_run
         self._decider = Decider(name, self._update, facade, listings)
         self._lock = asyncio.Lock()
-        self._is_asked = False  # By a person, for whom nothing is taken from memory.
+        self._is_asked = False  # By a person, so no cached refusal or forge state is used.
         self._given: Given = {}
         self._promotion: Promotion | None = None
         self._needless_since: float | None = None  # Of an open pull request, in time.monotonic().
-        # What would cost a render at each interval, by what it was found for.
+        # Results that would cost a render at each interval, with the inputs that they hold for.
         self._refusal: tuple[object, GitsyncError] | None = None
         self._verified: object = None
 
@@ -93,7 +99,7 @@ class UpdateCheck:
         raise TemporaryError("other pushes keep getting ahead", remedy="It is tried again.")
 
     async def _attempt(self) -> Outcome:
-        """Most looks end at what was last fetched. Before a write, all is read afresh."""
+        """Decides from the last fetch. If that calls for a write, it fetches and decides again."""
         if self._is_asked or self.pull.may_have_changed:
             await self.pull.read(writes=not self._is_dry_run)
         branch, found = await self._read()
@@ -125,7 +131,9 @@ class UpdateCheck:
     async def _read(self) -> tuple[Branch, VersionChange | Outcome]:
         """What is left to write. A pull request that has lost its purpose is withdrawn here."""
         update, stacks = self._update, target_stacks(self._facade, self._update)
-        branch = await self._branch_of(stacks)
+        if not stacks:
+            raise self._why_no_stacks()
+        branch = await branch_of(self._repositories, stacks)
         names = [desired.stack.name for desired in stacks]
         self._given = await self._facade.versions.current(update, names, branch.tip)
         if (last := self.pull.open) and (
@@ -138,7 +146,7 @@ class UpdateCheck:
             self._promotion = await self._facade.versions.promotable(update)
             for desired in source_stacks(self._facade, update):
                 with contextlib.suppress(GitsyncError):  # It may follow a tag.
-                    sources[desired.stack.name] = await self._branch_of([desired])
+                    sources[desired.stack.name] = await branch_of(self._repositories, [desired])
         record = self._records.get(self._name)
         found = await self._decider.decide(branch, self._given, record, self._promotion, sources)
         if isinstance(found, Outcome):
@@ -149,29 +157,11 @@ class UpdateCheck:
             return branch, self._proposed(last, found)
         return branch, found
 
-    async def _branch_of(self, stacks: list[DesiredStack]) -> Branch:
-        for desired in stacks:
-            if desired.snapshot is None and desired.error:
-                raise desired.error
-        if not stacks:
-            for problem in self._facade.repositories.problems.values():
-                raise TemporaryError(problem)  # Its stacks may be in that repository.
-            cause = f"no stack matches {some_of(self._update.stacks, 3)}"
-            raise GitsyncError(cause, remedy="Check the update's `stacks`.")
-        places: dict[tuple[str, str], str] = {}
-        for stack in (desired.stack for desired in stacks):
-            name = await self._repositories[stack.repository].branches.name_of(stack.ref)
-            if name is None:
-                cause = f"{stack.name} follows {stack.ref}, where nothing can be committed"
-                raise GitsyncError(cause, remedy="Name only stacks that follow a branch.")
-            places.setdefault((stack.repository, name), stack.name)
-        if len(places) > 1:
-            cause = f"{some_of(places.values(), 3)} follow different branches"
-            raise GitsyncError(cause, remedy="Give each branch an update of its own.")
-        [(repository, name)] = places
-        if (tip := self._repositories[repository].branches.tip(name)) is None:
-            raise TemporaryError(f"the branch {name} has not been fetched")
-        return Branch(self._repositories[repository], name, tip)
+    def _why_no_stacks(self) -> GitsyncError:
+        if problem := next(iter(self._facade.repositories.problems.values()), None):
+            return TemporaryError(problem)  # They may be in the repository that was not fetched.
+        cause = f"no stack matches {some_of(self._update.stacks, 3)}"
+        return GitsyncError(cause, remedy="Check the update's `stacks`.")
 
     async def _withdraw_needless(self, outcome: Outcome) -> None:
         if (last := self.pull.open) is None or outcome.keeps_pull_request:
@@ -243,7 +233,7 @@ class UpdateCheck:
         return lacking
 
     async def _commit(self, change: VersionChange, base: Branch) -> Outcome:
-        """It then takes the way of any other commit, through the gates."""
+        """Pushes to the followed branch. The gates then judge it as they do any other commit."""
         commit = await self._commit_on(base.tip, change, base.repository)
         await base.repository.push(base.name, commit, replacing=base.tip)
         await self._facade.repositories.fetch(base.repository.name)

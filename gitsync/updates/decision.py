@@ -34,7 +34,7 @@ class Outcome:
 
 
 class Decider:
-    """Of one update."""
+    """Decides for one update, and remembers what it has found in git's history."""
 
     def __init__(
         self, name: str, update: UpdateSettings, facade: Facade, listings: Listings
@@ -125,7 +125,7 @@ class Decider:
         return step or int(bool(update.from_stack))
 
     def _came_later(self, version: Version, wanted: Version, promotion: Promotion) -> bool:
-        """For tags that do not tell which is the newer, such as commits' ids."""
+        """Whether `version` arrived after `wanted`, for tags with no order, such as commit ids."""
         is_unordered = not self._order.compare(wanted, version)
         return is_unordered and self._order.is_among(version, promotion.later)
 

@@ -30,7 +30,7 @@ class _Search:
 
 
 class VersionHistory:
-    """Of one update. A search goes on from where the last for that version ended."""
+    """Searches for one update. A search resumes at the commit where the last one ended."""
 
     def __init__(self, facade: Facade, update: UpdateSettings) -> None:
         self._facade = facade
@@ -83,9 +83,9 @@ class VersionHistory:
         return False
 
     async def _paths_read(self, names: list[str], branch: Branch) -> tuple[set[str], list[str]]:
-        """With those of their declarers, whose documents may give the version.
+        """The paths that the stacks read, and the UTF-16 files among those.
 
-        The files in UTF-16 among them come second.
+        Their declarers' paths count too, as a document there may give the version.
         """
         desired, repository = self._facade.stacks.desired, branch.repository
         declarers = {a for name in names if name in desired for a in desired[name].stack.ancestors}

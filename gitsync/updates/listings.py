@@ -108,7 +108,7 @@ class Listings:
         return newest
 
     async def digest(self, update: UpdateSettings, tag: str) -> str:
-        """Of an image's tag. It is asked for at most once between two listings."""
+        """The digest of an image's tag. The registry is asked at most once for each listing."""
         watched = Watched.of(update)
         listing = await self._good(watched)
         with remote_call():

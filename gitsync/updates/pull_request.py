@@ -78,9 +78,9 @@ class UpdatePullRequest:
         await self._store(now)
 
     async def find_closed(self, change: VersionChange, base: Branch) -> bool:
-        """Whether a person has closed one for this version that the record lacks. It gains it.
+        """Whether a person has closed a pull request for this version. If so, that is recorded.
 
-        The agent may have been killed just after opening it, or the database lost or restored.
+        The record lacks it if the agent was killed just after opening it, or the database was lost.
         """
         forge = base.repository.forge
         if forge is None or (self.open and self.open.number):
@@ -165,14 +165,14 @@ class UpdatePullRequest:
         await self._close(proposal, repository)
 
     def _branch_names(self) -> Iterator[str]:
-        """Each but the first is for when those before it have a person's commits."""
+        """The update's branch, then numbered ones for when a person's commits are in the way."""
         plain = re.sub(r"[^\w-]", "-", self._name)
         mark = f"-{hashlib.sha256(self._name.encode()).hexdigest()[:6]}" * (plain != self._name)
         first = f"{self._facade.config.name}/update/{plain}{mark}"
         return itertools.chain([first], (f"{first}.{n}" for n in itertools.count(2)))
 
     async def _store(self, proposal: Proposal) -> None:
-        """Its version is declined for as long as it is closed."""
+        """Stores the proposal. Its version counts as declined while it is closed."""
         declined = [d for d in self._records.get(self._name).declined if d.link != proposal.link]
         if proposal.state == "closed":
             declined.append(Declined.model_validate(proposal, from_attributes=True))

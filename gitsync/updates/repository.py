@@ -2,14 +2,16 @@
 
 import asyncio
 from bisect import bisect_left
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from gitsync.commands.facade import Facade
 from gitsync.config.updates import UpdateSettings
 from gitsync.discovery.desired import DesiredStack, DesiredState, matches
-from gitsync.model.errors import GitsyncError
+from gitsync.model.errors import GitsyncError, TemporaryError
 from gitsync.model.forge import Forge
+from gitsync.model.plan import some_of
 from gitsync.source.branches import Branches
 from gitsync.source.mirror import Mirror
 from gitsync.versions.roles import fixed_start, is_source, is_target
@@ -61,8 +63,29 @@ class Branch:
     tip: str
 
 
+async def branch_of(repositories: Mapping[str, Repository], stacks: list[DesiredStack]) -> Branch:
+    """The one branch that these stacks follow."""
+    for desired in stacks:
+        if desired.snapshot is None and desired.error:
+            raise desired.error
+    places: dict[tuple[str, str], str] = {}
+    for stack in (desired.stack for desired in stacks):
+        name = await repositories[stack.repository].branches.name_of(stack.ref)
+        if name is None:
+            cause = f"{stack.name} follows {stack.ref}, where nothing can be committed"
+            raise GitsyncError(cause, remedy="Name only stacks that follow a branch.")
+        places.setdefault((stack.repository, name), stack.name)
+    if len(places) > 1:
+        cause = f"{some_of(places.values(), 3)} follow different branches"
+        raise GitsyncError(cause, remedy="Give each branch an update of its own.")
+    [(repository, name)] = places
+    if (tip := repositories[repository].branches.tip(name)) is None:
+        raise TemporaryError(f"the branch {name} has not been fetched")
+    return Branch(repositories[repository], name, tip)
+
+
 def target_stacks(facade: Facade, update: UpdateSettings) -> list[DesiredStack]:
-    """Those whose files it edits."""
+    """The stacks whose files the update edits."""
     return [d for d in _matching(facade, update.stacks) if is_target(update, d.stack.name)]
 
 

@@ -16,7 +16,7 @@ from gitsync.store.forge_records import ForgeRecords
 TOPIC = "update requests"
 
 _POLL_SECONDS = 0.2
-_PATIENCE_SECONDS = 900.0
+_ANSWER_SECONDS = 900.0
 
 
 class Request(BaseModel):
@@ -24,7 +24,7 @@ class Request(BaseModel):
 
     names: list[str]
     at: float  # A time.time().
-    is_cue: bool = False  # From a webhook, for which nobody waits.
+    is_webhook: bool = False  # Then nobody waits for an answer.
     answer: list[UpdateStatus] | None = None
 
 
@@ -32,14 +32,14 @@ class Requests:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def cue(self, names: list[str]) -> None:
-        await self._save(token_hex(8), Request(names=names, at=time.time(), is_cue=True))
+    async def note_webhook(self, names: list[str]) -> None:
+        await self._save(token_hex(8), Request(names=names, at=time.time(), is_webhook=True))
 
     async def ask(
         self, names: list[str], *, unless: Callable[[], bool]
     ) -> list[UpdateStatus] | None:
         """The leader's answer. None as soon as `unless` holds, as this replica may come to lead."""
-        key, deadline = token_hex(8), time.monotonic() + _PATIENCE_SECONDS
+        key, deadline = token_hex(8), time.monotonic() + _ANSWER_SECONDS
         await self._save(key, Request(names=names, at=time.time()))
         try:
             while not unless():
@@ -54,21 +54,23 @@ class Requests:
             return None
         finally:
             with contextlib.suppress(GitsyncError):
-                await asyncio.shield(self._save(key, None))
+                await asyncio.shield(self.remove(key))
 
     async def unanswered(self) -> dict[str, Request]:
         """For the leader. It also removes those that a replica has left behind."""
         found = {}
         for key, request in (await self._all()).items():
-            if request.at < time.time() - 2 * _PATIENCE_SECONDS:
-                await self._save(key, None)
+            if request.at < time.time() - 2 * _ANSWER_SECONDS:
+                await self.remove(key)
             elif request.answer is None:
                 found[key] = request
         return found
 
     async def answer(self, key: str, request: Request, statuses: list[UpdateStatus]) -> None:
-        answered = request.model_copy(update={"answer": statuses})
-        await self._save(key, None if request.is_cue else answered)
+        await self._save(key, request.model_copy(update={"answer": statuses}))
+
+    async def remove(self, key: str) -> None:
+        await self._save(key, None)
 
     async def _all(self) -> dict[str, Request]:
         return (await self._loaded()).all

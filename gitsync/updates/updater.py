@@ -29,7 +29,7 @@ from gitsync.updates.requests import Requests
 log = structlog.get_logger()
 
 _FIRST_RETRY_SECONDS = 10.0
-_CUE_SECONDS = 2.0  # However many webhooks come, an image is listed no more often than this.
+_WEBHOOK_GAP_SECONDS = 2.0  # However many webhooks come, an image is listed no more often.
 
 
 class Updater:
@@ -40,7 +40,7 @@ class Updater:
         repositories: Mapping[str, Repository],
         on_problem: Callable[[str, str | None], Awaitable[None]],
     ) -> None:
-        """`on_problem` is told of a subject's trouble as it begins, and with None of its end."""
+        """`on_problem` gets a subject and its problem when that begins, and None when it ends."""
         self._facade = facade
         self._updates = facade.config.updates
         self._database = database
@@ -62,7 +62,7 @@ class Updater:
         self._queue: WorkQueue[str] = WorkQueue(
             "check an update", self._reconcile, slots_for=lambda _: self._slots
         )
-        self._request_queue: WorkQueue[str] = WorkQueue("answer a replica", self._answer)
+        self._request_queue: WorkQueue[str | None] = WorkQueue("answer a replica", self._answer)
         self._commands: set[asyncio.Task[list[UpdateStatus]]] = set()
         self._failures: dict[object, int] = defaultdict(int)  # In a row, by name or by `Watched`.
         self._reported: dict[str, bool] = {}
@@ -111,7 +111,7 @@ class Updater:
         return [desired.stack.name for desired in stacks] or update.stacks
 
     async def statuses(self) -> list[UpdateStatus]:
-        """As the last look left each update. Any replica answers."""
+        """As the last check left each update. Any replica answers."""
         records = self._records if self._is_leading or not self._updates else await self._copy()
         statuses = []
         for name, update in sorted(self._updates.items()):
@@ -123,10 +123,10 @@ class Updater:
             statuses.append(status)
         return statuses
 
-    async def look_now(self, names: list[str], *, is_dry_run: bool = False) -> list[UpdateStatus]:
+    async def check_now(self, names: list[str], *, is_dry_run: bool = False) -> list[UpdateStatus]:
         """Fetches, asks the registries, and unless it is a dry run writes what is due."""
         if is_dry_run:
-            return await self._look(names, await self._copy())
+            return await self._check_all(names, await self._copy())
         if not self._is_leading and self._database.is_shared:
             answer = await self._requests.ask(
                 names, unless=lambda: self._is_leading or self._has_stopped
@@ -134,7 +134,7 @@ class Updater:
             if answer is not None:
                 return answer
         if self._is_leading:  # In a task of its own, so that it ends when the lead does.
-            task = asyncio.create_task(self._look(names, None))
+            task = asyncio.create_task(self._check_all(names, None))
             self._commands.add(task)
             task.add_done_callback(self._commands.discard)
             await asyncio.wait([task])
@@ -142,18 +142,18 @@ class Updater:
                 return task.result()
         raise TemporaryError("the agent is stopping", remedy="Ask again.")
 
-    async def cue(self, names: Collection[str]) -> None:
+    async def list_soon(self, names: Collection[str]) -> None:
         """Has these updates' registries listed soon, as after a webhook."""
         if not self._is_leading:
             if names and self._database.is_shared:
-                await self._requests.cue(sorted(names))
+                await self._requests.note_webhook(sorted(names))
             return
         if not self._is_following:  # It serves one command.
             return
         now = time.monotonic()
         for watched in {self._watched[name] for name in names if name in self._watched}:
             known = self._listings.known.get(watched)
-            wait = known.began + _CUE_SECONDS - now if known else 0.0
+            wait = known.began + _WEBHOOK_GAP_SECONDS - now if known else 0.0
             self._list_queue.add_after(watched, max(wait, 0.0))
 
     def note_open_pull_requests(self, repository: str, numbers: set[int]) -> None:
@@ -165,7 +165,7 @@ class Updater:
     def note_requests(self) -> None:
         """Another replica has stored a request."""
         if self._is_leading:
-            self._request_queue.add("")
+            self._request_queue.add(None)
 
     def _on_repository_change(self, _repository: str) -> None:
         for name in self._updates:
@@ -227,12 +227,12 @@ class Updater:
         self._failures[key] += 1
         return min(Backoff(_FIRST_RETRY_SECONDS, 2 * interval).delay(self._failures[key]), interval)
 
-    async def _look(self, names: list[str], copy: UpdateRecords | None) -> list[UpdateStatus]:
+    async def _check_all(self, names: list[str], copy: UpdateRecords | None) -> list[UpdateStatus]:
         """With a copy of the records, it is a dry run."""
         began = time.monotonic()
         await self._facade.repositories.fetch(*{r for n in names for r in self._repositories_of(n)})
 
-        async def look(name: str) -> UpdateStatus:
+        async def check_one(name: str) -> UpdateStatus:
             if watched := self._watched.get(name):
                 await self._listings.get(watched, since=began)
             async with self._slots.hold():
@@ -244,27 +244,30 @@ class Updater:
                     await self._report_host(watched.host)
                 return await self._check(name, is_asked=True)
 
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(look(name)) for name in names]
-        return [task.result() for task in tasks]
+        tasks = [asyncio.create_task(check_one(name)) for name in names]
+        try:  # A TaskGroup would hide an error, such as a lost database, in an ExceptionGroup.
+            return await asyncio.gather(*tasks)
+        finally:
+            await cancel_all(tasks)
 
     def _repositories_of(self, name: str) -> list[str]:
-        """All of them, unless a running agent knows the update's stacks."""
+        """The repositories to fetch: all, unless a running agent knows the update's stacks."""
         stacks = target_stacks(self._facade, self._updates[name]) if self._is_following else []
         return [desired.stack.repository for desired in stacks] or self._facade.repositories.in_use
 
-    async def _answer(self, key: str) -> None:
-        """Serves one stored request. The key "" stands for finding them."""
+    async def _answer(self, key: str | None) -> None:
+        """Serves one stored request. Without a key, it queues each that has no answer yet."""
         requests = await self._requests.unanswered()
-        for other in () if key else requests:
-            if self._request_queue.is_idle(other):
-                self._request_queue.add(other)
-        if request := requests.get(key):
+        if key is None:
+            for waiting in filter(self._request_queue.is_idle, requests):
+                self._request_queue.add(waiting)
+        elif request := requests.get(key):
             names = [name for name in request.names if name in self._updates]
-            if request.is_cue:
-                await self.cue(names)
-            statuses = [] if request.is_cue else await self.look_now(names)
-            await self._requests.answer(key, request, statuses)
+            if request.is_webhook:
+                await self.list_soon(names)
+                await self._requests.remove(key)
+            else:
+                await self._requests.answer(key, request, await self.check_now(names))
 
     async def _copy(self) -> UpdateRecords:
         records = UpdateRecords(self._database)

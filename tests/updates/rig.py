@@ -107,7 +107,7 @@ class UpdateRig(Rig):
         self.registry.push(*tags)
         if self.engine is None:
             await self.open()
-        [status] = await self.agent.updater.look_now([name], **options)
+        [status] = await self.agent.updater.check_now([name], **options)
         return status
 
     async def follow(self):

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from gitsync.model.errors import TemporaryError
 from gitsync.source.branches import Branches
+from gitsync.updates.records import UpdateRecords
 from tests.support.charts import release
 from tests.support.processes import need
 from tests.updates.rig import digest, workload
@@ -34,6 +36,15 @@ async def test_a_push_survives_a_race_and_meets_the_gates(rig, monkeypatch):
     assert rig.version() == "1.1.0"
     await rig.until("staging", state="held")
     assert not rig.forge.pulls
+
+
+async def test_a_lost_database_fails_the_command_with_its_own_error(rig, monkeypatch):
+    async def lost(*_, **__):
+        raise TemporaryError("the database does not answer")
+
+    monkeypatch.setattr(UpdateRecords, "change", lost)
+    with pytest.raises(TemporaryError, match="the database does not answer"):
+        await rig.look("1.1.0")
 
 
 async def test_a_race_with_a_higher_version_is_not_won(rig, monkeypatch):

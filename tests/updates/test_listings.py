@@ -4,7 +4,7 @@ import json
 import pytest
 
 from gitsync.config.updates import UpdateSettings
-from gitsync.updates.cues import concerned
+from gitsync.updates.webhooks import concerned
 from tests.support.processes import eventually, free_port
 from tests.updates.rig import workload
 

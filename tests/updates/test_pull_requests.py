@@ -123,7 +123,7 @@ async def test_a_needless_pull_request_is_withdrawn_but_not_during_its_merge(rig
     assert rig.pull.state == "open"
 
     monkeypatch.setattr(check, "MERGE_SECONDS", 0.2)
-    await rig.agent.updater.cue(["web"])
+    await rig.agent.updater.list_soon(["web"])
     await rig.push({"README.md": "Later."})
     await eventually(lambda: rig.branches == ["main"], "its branch is deleted")
     assert rig.forge.pulls[1].state == "closed"

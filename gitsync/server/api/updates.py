@@ -63,5 +63,5 @@ async def update(caller: OperatingCaller, request: Request, body: UpdateRequest)
         if not any(fnmatchcase(name, pattern) for name in names):
             raise UsageError(f"no update is called {pattern}", remedy=did_you_mean(pattern, names))
     chosen = [n for n in names if any(fnmatchcase(n, pattern) for pattern in body.updates or ["*"])]
-    statuses = await updater.look_now(chosen, is_dry_run=body.dry_run)
+    statuses = await updater.check_now(chosen, is_dry_run=body.dry_run)
     return Updates(updates=_visible(request, statuses, request.state.identity.may_see))
