@@ -42,7 +42,7 @@ class CasualtyGate:
                 reasons.append(f"{taken.ref} (of the stack {keepers[0]})")
                 wake_on.update(keepers)
             elif (taken.protected and not is_in_own_preview) or (owner and owner.protected):
-                reasons.append(f"{taken.ref} (protected)")
+                reasons.append(f"{taken} (protected)")
         reason = (
             f"to {change.action} {change.ref} {ALSO_DELETES} {some_of(reasons)}. "
             "Declare it again, remove those first, or take away their reference to it "

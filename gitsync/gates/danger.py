@@ -78,7 +78,7 @@ def _stem(change: Change) -> object:
 
 
 def _loss_in_words(change: Change) -> str:
-    taken = change.takes and f"with it goes {some_of((c.ref for c in change.takes), 3)}"
+    taken = change.takes and f"with it goes {some_of(change.takes, 3)}"
     why = taken or change.loss
     return f"{change.action}s {change.ref}" + (f" ({why})" if why else "")
 

@@ -1,6 +1,6 @@
 """One planned change. After planning, gates, reports and history read nothing else."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from gitsync.model.fields import FieldChange
@@ -34,6 +34,12 @@ class Casualty:
     key: Key
     ref: Ref
     protected: bool = False  # Its live form is marked never to be pruned.
+    # The one whose mark it has, unless that is the stack which deletes.
+    stack: str = field(default="", compare=False, repr=False)
+
+    def __str__(self) -> str:
+        """By the stack's name, a token that may not see that stack is spared the resource's."""
+        return f"{self.ref} (of the stack {self.stack})" if self.stack else str(self.ref)
 
 
 @dataclass(frozen=True, slots=True)

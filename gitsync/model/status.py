@@ -99,7 +99,7 @@ class ChangeReport(_Report):
                 for field, (before, after) in zip(change.fields, shown, strict=True)
             ],
             holds_data=change.holds_data,
-            takes=[str(casualty.ref) for casualty in change.takes],
+            takes=list(map(str, change.takes)),
             note=change.note,
             part_of=change.part_of or None,
         )

@@ -28,7 +28,7 @@ Value = TypeVar("Value")
 _PROSE = {
     *("message", "reason", "note", "notes", "error", "failure", "holds", "sentences", "example"),
     *("repaired", "obstacle", "problems", "subject", "summary", "health_reason", "fetch_error"),
-    *("caused_by", "title", "branch", "refusal", "forecast"),
+    *("caused_by", "title", "branch", "refusal", "forecast", "takes"),
 }
 # These replies quote only the request. To hide a name there would confirm that the stack exists.
 ECHOING = (400, 404, 422)

@@ -9,7 +9,7 @@ import pytest
 from gitsync.server import token_throttle
 from gitsync.server.scope import ScopeFilter
 from gitsync.server.token_throttle import FREE_FAILURES, LONGEST_DELAY_SECONDS, TokenThrottle
-from tests.support.processes import free_port
+from tests.support.processes import free_port, until
 from tests.support.project import file_manifest
 from tests.web.site import TOKENS, fetch, files
 
@@ -125,9 +125,18 @@ def test_the_delay_grows_to_a_limit_ends_after_a_quiet_time_and_needs_bounded_me
     assert guesses.delay_for("address 1", None) == 0
 
 
-def test_a_refused_deletion_names_no_resource_of_another_stack(project, repo, cluster, namespace):
+def test_a_namespaces_deletion_names_no_resource_of_another_stack(
+    project, repo, cluster, namespace
+):
     def manifest(kind, **metadata):
         return json.dumps({"apiVersion": "v1", "kind": kind, "metadata": metadata})
+
+    def is_hidden_once_said(words):
+        until(lambda: words in project.status("apps/web")["message"], words)
+        for path in ("/api/v1/stacks", "/api/v1/history", "/stacks/apps/web"):
+            text = project.http("GET", path, "dummy-web-token").text
+            assert "a resource of (another stack)" in text
+            assert "salaries" not in text and "payroll" not in text, path
 
     home, keep = f"{namespace}-home", manifest("ConfigMap", name="keep", namespace=namespace)
     repo.commit({"apps/web/ns.json": manifest("Namespace", name=home), "apps/web/keep.json": keep})
@@ -136,16 +145,17 @@ def test_a_refused_deletion_names_no_resource_of_another_stack(project, repo, cl
         tokens=TOKENS,
         targets={"cluster": {"type": "kubernetes", "kubeconfig": str(cluster.kubeconfig())}},
     )
-    project.run("sync")
-    repo.commit({"apps/payroll/a.json": manifest("ConfigMap", name="salaries", namespace=home)})
     project.start()
+    project.wait_for("apps/web", state="synced")
+    salaries = manifest("ConfigMap", name="salaries", namespace=home, finalizers=["a.example/b"])
+    repo.commit({"apps/payroll/a.json": salaries})
     project.wait_for("apps/payroll", state="synced")
     repo.commit({"apps/web/ns.json": None})
-    assert "salaries" in project.wait_for("apps/web", state="failed")["message"]
-    for path in ("/api/v1/stacks", "/api/v1/history", "/stacks/apps/web"):
-        text = project.http("GET", path, "dummy-web-token").text
-        assert "a resource of (another stack)" in text
-        assert "salaries" not in text and "payroll" not in text, path
+    is_hidden_once_said(f"would also delete ConfigMap/{home}/salaries")
+    repo.commit({"apps/payroll/a.json": None})
+    is_hidden_once_said(f"with it goes ConfigMap/{home}/salaries")
+    cluster.api("DELETE", f"/api/v1/namespaces/{home}")
+    is_hidden_once_said("has the finalizer a.example/b")
 
 
 async def test_a_hidden_stack_is_answered_like_one_that_does_not_exist(site):

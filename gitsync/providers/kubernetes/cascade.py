@@ -100,10 +100,10 @@ class Cascades:
         if _CLAIMS in graph.unlisted and not self._is_harmless(ref):
             unlisted.append(_CLAIMS)
         made_by_people = [found for found in contents if not _is_made_by_a_controller(*found)]
-        takes = {kinds.key_of(other): _casualty(other, meta) for other, meta in made_by_people}
-        dependents = {kinds.key_of(other): _casualty(other, meta) for other, meta in contents}
+        takes = {kinds.key_of(found[0]): casualty_of(*found, live) for found in made_by_people}
+        dependents = {kinds.key_of(found[0]): casualty_of(*found, live) for found in contents}
         for child, owner in graph.below([(ref, live), *made_by_people], self.deleted):
-            casualty = _casualty(*child, inherits=is_protected(owner[1]))
+            casualty = casualty_of(*child, live, inherits=is_protected(owner[1]))
             is_lost = casualty.protected or await self._is_lost(child, owner)
             (takes if is_lost else dependents)[casualty.key] = casualty
         return CascadeImpact(
@@ -168,11 +168,13 @@ class Cascades:
         return is_known or self._cluster.is_stateless(ref)
 
 
-def _casualty(ref: Ref, live: Document, *, inherits: bool = False) -> Casualty:
+def casualty_of(ref: Ref, live: Document, deleted: Document, *, inherits: bool = False) -> Casualty:
     """Describes a cascaded object, disregarding a protection copied from its owner."""
     is_copy = inherits or kinds.group_kind(ref) in _COPY_ANNOTATIONS
     is_protected_itself = not is_copy or not _has_controller(live) or losses.of_deletion(ref, live)
-    return Casualty(kinds.key_of(ref), ref, is_protected(live) and bool(is_protected_itself))
+    mark = marks.mark_of(live)
+    stack = mark.stack if mark and mark != marks.mark_of(deleted) else ""
+    return Casualty(kinds.key_of(ref), ref, is_protected(live) and bool(is_protected_itself), stack)
 
 
 def _is_made_by_a_controller(ref: Ref, live: Document) -> bool:

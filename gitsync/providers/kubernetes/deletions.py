@@ -11,7 +11,7 @@ from gitsync.model.protection import is_protected
 from gitsync.model.provider import Deferral, Desired, Record
 from gitsync.model.resource import Document, Ref
 from gitsync.providers.kubernetes import errors, kinds, listing, losses, marks
-from gitsync.providers.kubernetes.cascade import CONTAINERS, CascadeImpact, Cascades
+from gitsync.providers.kubernetes.cascade import CONTAINERS, CascadeImpact, Cascades, casualty_of
 from gitsync.providers.kubernetes.client import ApiError
 from gitsync.providers.kubernetes.cluster import Cluster
 from gitsync.providers.kubernetes.harmless import is_harmless_custom
@@ -175,7 +175,7 @@ class DeletionPlanner:
             found, _ = await listing.in_namespace(self._cluster, namespace.name)
             causes = (
                 sorted(
-                    f"{ref} has the finalizer {some_of(finalizers)}"
+                    f"{casualty_of(ref, metadata, live)} has the finalizer {some_of(finalizers)}"
                     for ref, metadata in found
                     if (finalizers := metadata["metadata"].get("finalizers"))
                 )
@@ -213,7 +213,7 @@ async def require_same_contents(cluster: Cluster, change: Change, live: Document
     if kinds.group_kind(change.ref) not in CONTAINERS:
         return
     impact = await Cascades(cluster).impact(change.ref, live)
-    if unseen := sorted(str(taken.ref) for taken in set(impact.takes) - set(change.takes)):
+    if unseen := sorted(map(str, set(impact.takes) - set(change.takes))):
         raise TemporaryError(f"{change.ref} was not deleted: {unseen[0]} is new since the plan")
     if impact.hold and not change.hold:
         raise TemporaryError(f"{change.ref} was not deleted: {impact.hold}")
