@@ -29,6 +29,7 @@ class _Seen:
 
     commit: str | None = None
     result: str | None = None  # The digest of that commit's render, or its error.
+    is_synced: bool = False  # At that commit, whether or not it is healthy yet.
     states: dict[str, CommitState] = field(default_factory=dict)  # By commit, oldest first.
 
     def note(self, commit: str, state: CommitState) -> None:
@@ -106,8 +107,9 @@ class CommitStatuses:
         seen, result = self._seen.setdefault(name, _Seen()), view.digest or view.outcome.message
         if seen.commit != commit and seen.result != result:
             self._changed_by[commit].add(name)
-        seen.commit, seen.result = commit, result
-        seen.note(commit, view.commit_state(self._facade.stacks.last_status(name), commit))
+        status = self._facade.stacks.last_status(name)
+        seen.commit, seen.result, seen.is_synced = commit, result, status.state is State.SYNCED
+        seen.note(commit, view.commit_state(status, commit))
 
     def _has_seen(self, name: str, commit: str | None) -> bool:
         """Whether the stack's last pass was about this commit."""
@@ -220,8 +222,8 @@ class CommitStatuses:
         if desired.error:
             return CommitState.failed(str(desired.error))
         name = desired.stack.name
-        if green := self._still_green(desired):
-            return green
+        if known := self._known_state(desired):
+            return known
         status, note = self._facade.stacks.status(name), None
         if status.parts.is_queued and self._facade.stacks.has_new_document(name):
             return CommitState("pending", "applying", is_applying=True)
@@ -232,16 +234,21 @@ class CommitStatuses:
             note = self._revert_note(name)
         return replace(state, words=f"{note}; {state.words}") if note else state
 
-    def _still_green(self, desired: DesiredStack) -> CommitState | None:
-        """The state last noted, if it is a success that stands. Most stacks then need no status."""
+    def _known_state(self, desired: DesiredStack) -> CommitState | None:
+        """The state of a stack that waits for its pass, or is as its last pass left it.
+
+        Nearly all are one or the other, and working out a status for each would slow a large sync.
+        """
         name, stacks = desired.stack.name, self._facade.stacks
         seen = self._seen.get(name)
-        if seen is None or seen.commit != desired.revision:
+        if seen is None or desired.revision is None or name in self._facade.loop.progress:
             return None
-        state = seen.states.get(seen.commit or "")
-        if state is None or state.state != "success" or name in self._facade.loop.progress:
+        if stacks.is_steered(name) or stacks.has_new_document(name):
             return None
-        return None if stacks.is_steered(name) or stacks.has_new_document(name) else state
+        if stacks.revision(name) != desired.revision:
+            return CommitState.queued()
+        is_current = seen.is_synced and seen.commit == desired.revision
+        return seen.states.get(desired.revision) if is_current else None
 
     def _entry(
         self, subject: StatusSubject, context: str, states: Mapping[str, CommitState]

@@ -35,19 +35,19 @@ class TreeSnapshot:
     def __init__(self, revision: str, root: TreeNode) -> None:
         self.revision = revision
         self._root = root
-        self._folders: dict[str, Entry] = {}  # Each stack's is asked for twice a commit.
+        # Each stack's folder is asked for twice a commit, and a shared base by every overlay.
+        self._found: dict[str, Entry | None] = {}
         self._listed: dict[str, tuple[str, TreeNode]] = {}  # Their children are asked for next.
 
     def find(self, path: str) -> Entry | None:
-        if path in self._folders:
-            return self._folders[path]
+        if path in self._found:
+            return self._found[path]
         real_path, node = self._follow(path)
-        if node is None:
-            return None
-        if node.kind == "folder":
-            return self._folders.setdefault(path, Entry(real_path, True, node.id))
-        executable = node.kind == "executable"
-        return Entry(real_path, False, node.id + "x" * executable, executable)
+        entry = node and _entry(real_path, node)
+        # The files of a listed folder are many, and only one stack reads them.
+        if (entry and entry.is_folder) or path.rpartition("/")[0] not in self._listed:
+            self._found[path] = entry
+        return entry
 
     def children(self, path: str) -> list[str]:
         real_path, node = self._follow(path)
@@ -109,6 +109,11 @@ class TreeSnapshot:
                     names.append(name)
                     nodes.append(node)
         return "/".join(names), nodes[-1]
+
+
+def _entry(real_path: str, node: TreeNode) -> Entry:
+    executable = node.kind == "executable"
+    return Entry(real_path, node.kind == "folder", node.id + "x" * executable, executable)
 
 
 def _link_text(node: TreeNode, path: str, links: list[str]) -> str:

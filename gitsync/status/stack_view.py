@@ -34,6 +34,11 @@ class CommitState:
     def failed(cls, words: str) -> "CommitState":
         return cls("failure", words, rank=-1)
 
+    @classmethod
+    def queued(cls) -> "CommitState":
+        """For a commit that the stack has had no pass about."""
+        return cls("pending", "applying", is_applying=True, rank=list(State).index(State.PENDING))
+
 
 @dataclass(frozen=True)
 class FailedRollout:
