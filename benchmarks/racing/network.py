@@ -47,7 +47,7 @@ def distant_cluster(arena: Arena) -> Iterator[None]:
 @contextlib.contextmanager
 def on_gitea(arena: Arena) -> Iterator[GiteaRepository]:
     with tempfile.TemporaryDirectory() as home, Processes(Path(home)) as processes:
-        gitea = Gitea(processes)
+        gitea = Gitea(processes, page=50)  # Its default.
         repository = gitea.repository(private=False, empty=True)
         arena.origin.move_to(repository.url, repository.push_url(gitea.admin))
         yield repository

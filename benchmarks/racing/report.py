@@ -46,6 +46,12 @@ _OF_SHAPES = {
     "floor_requests_s": "Its requests",
     "commit_requests": "gitsync's requests",
 }
+_PARTIES = {
+    "agent": "gitsync",
+    "programs": "kustomize and git",
+    "cluster": "API server and etcd",
+    "forge": "Gitea",
+}
 _MEASURES = (
     *(_COLD, _KUSTOMIZE_COLD, _HELM_COLD, _EXISTING),
     *(_COMMIT, _KUSTOMIZE_COMMIT, _HELM_COMMIT, _REPAIR, _MEMORY, _CPU),
@@ -167,6 +173,12 @@ def _sections(figures: Figures) -> Iterator[str]:
     )
     yield f"At that distance an empty cluster takes {ours}, and the floor {floor}."
     yield _table(["Measure", "Target", "Result", ""], _shared_base_targets(figures))
+    yield "The CPU time of each party meanwhile. They all share the machine's cores."
+    rows = (
+        [label, *(_shown("_s", figures("shared-base", f"{work}_{who}_cpu_s")) for who in _PARTIES)]
+        for work, label in (("commit", "The commit"), ("plan", "The plan"))
+    )
+    yield _table(["", *_PARTIES.values()], rows)
     yield "### Growth"
     rows = (
         [label, *(_shown(name, figures(part, name)) for name in _OF_CASES)]

@@ -21,6 +21,11 @@ class Usage:
         ticks = sum(int(field) for stat in self._family().values() for field in stat[11:15])
         return ticks / os.sysconf("SC_CLK_TCK")
 
+    def own_cpu_seconds(self) -> float:
+        """Without any child's."""
+        ticks = sum(int(field) for pid in self.roots for field in _stat(pid)[11:13])
+        return ticks / os.sysconf("SC_CLK_TCK")
+
     def mib(self) -> float:
         """Proportional set size: a page that processes share is divided among them."""
         kib = 0
@@ -49,12 +54,23 @@ class Usage:
         stats, children = {}, defaultdict(list)
         for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
             with contextlib.suppress(OSError):
-                stats[pid] = _read(pid, "stat").rpartition(")")[2].split()
+                stats[pid] = _stat(pid)
                 children[int(stats[pid][1])].append(pid)
         family = [pid for pid in self.roots if pid in stats]
         for pid in family:
             family.extend(children[pid])
         return {pid: stats[pid] for pid in family}
+
+
+def usage_of(*programs: str) -> Usage:
+    """Of the servers with these names that this process has started."""
+    family = Usage([os.getpid()])._family()
+    children = (pid for pid, stat in family.items() if int(stat[1]) == os.getpid())
+    return Usage(pid for pid in children if _read(pid, "comm").strip() in programs)
+
+
+def _stat(pid: int) -> list[str]:
+    return _read(pid, "stat").rpartition(")")[2].split()
 
 
 def _read(pid: int, name: str) -> str:

@@ -67,14 +67,14 @@ class Account:
 
 
 class Gitea:
-    def __init__(self, processes):
+    def __init__(self, processes, page=PAGE):
         home, port = processes.folder, free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.api_url = f"{self.url}/api/v1"
         self.http = httpx.Client(base_url=self.api_url, timeout=60, trust_env=False)
         self._numbers = itertools.count(1)
         self._processes = processes
-        (home / "app.ini").write_text(SETTINGS.format(home=home, port=port, page=PAGE))
+        (home / "app.ini").write_text(SETTINGS.format(home=home, port=port, page=page))
         program, options = shutil.which("gitea"), {"cwd": home}
         env = {"HOME": str(home), "GITEA_WORK_DIR": str(home)} | GO_SERVER
         if os.geteuid() == 0:
