@@ -117,6 +117,24 @@ async def test_only_the_pull_request_itself_can_end_it(rig):
     assert not rig.inside(number)
 
 
+async def test_a_deleted_pull_request_ends_it_and_a_lost_right_does_not(rig, clock):
+    async def inside_after(seconds):
+        clock.shift(seconds)
+        await rig.poll()
+        return bool(rig.inside(number))
+
+    await rig.start()
+    number, _ = await rig.labelled(thing("extra"))
+    del rig.forge.pulls[number]
+    assert await inside_after(0)
+    rig.forge.scripted += [Reply(404, {"message": "Not Found"})] * 1000  # To every request.
+    clock.shift(601)
+    rig.reporter._environment_lifecycle._queue.add("infra")  # As its timer does.
+    assert await inside_after(0)
+    rig.forge.scripted.clear()
+    assert [await inside_after(seconds) for seconds in (0, 300, 301)] == [True, True, False]
+
+
 async def test_it_is_removed_after_a_restart_whatever_gates_its_definition_has(rig):
     await rig.start()
     keep = {"annotations": {"helm.sh/resource-policy": "keep"}}

@@ -24,6 +24,7 @@ from gitsync.system.work_queue import WorkQueue
 log = structlog.get_logger()
 
 _ENDED_KEPT_SECONDS = 7 * 86400
+_DELETED_SECONDS = 600.0  # For how long a forge must deny that a pull request exists.
 
 
 class EnvironmentLifecycle:
@@ -45,6 +46,7 @@ class EnvironmentLifecycle:
         self._rules: Mapping[str, EnvironmentRule] = {}
         self._unserved: dict[tuple[str, int], Unserved] = {}
         self._awaited: set[str] = set()  # Stacks that must be removed before they start again.
+        self._missing_since: dict[int, float] = {}  # By pull request.
         self._subscriptions = ExitStack()
 
     def start(self) -> None:
@@ -58,6 +60,7 @@ class EnvironmentLifecycle:
 
     def note_listed(self, pulls: Mapping[int, PullRequest]) -> None:
         self._listed = dict(pulls)
+        self._missing_since = {n: at for n, at in self._missing_since.items() if n not in pulls}
         self._permissions.forget_all_but(set(pulls))
         self._queue.add(self._context.repository)
 
@@ -121,10 +124,12 @@ class EnvironmentLifecycle:
         try:
             pull = await self._read(number, listed)
         except Refused as refusal:
-            # A forge says the same of a deleted pull request and to a token that lacks a right.
-            if pull or refusal.status != 404 or not (is_late or environment.ended):
+            if pull or refusal.status != 404:
                 raise
-            await self._end(environment, _why_expired(rule))
+            if is_late or environment.ended:
+                await self._end(environment, _why_expired(rule))
+            elif await self._was_deleted(number):
+                await self._end(environment, "the pull request was deleted")
             return
         if not await is_selected(pull, rule):
             await self._end(environment, _why_unwanted(pull, rule))
@@ -132,6 +137,16 @@ class EnvironmentLifecycle:
             name in self._rules and await self._unused_permission(environment, pull)
         ):
             await self._end(environment, _why_expired(rule), has_expired=True)
+
+    async def _was_deleted(self, number: int) -> bool:
+        """A forge also answers 404 to a token that lacks a right, but then lists none either."""
+        since = self._missing_since.pop(number, time.time())
+        if any(pull.number == number for pull in await self._context.forge.pull_requests()):
+            return False
+        if (left := since + _DELETED_SECONDS - time.time()) > 0:
+            self._missing_since[number] = since
+            self._queue.add_after(self._context.repository, left)
+        return left <= 0
 
     async def _serve(self, name: str, number: int, listed: dict[int, PullRequest]) -> None:
         rule, pull = self._rules[name], listed.get(number)
@@ -246,6 +261,7 @@ class EnvironmentLifecycle:
     async def _read(self, number: int, listed: dict[int, PullRequest]) -> PullRequest:
         """Reads one pull request from the forge, and corrects the list with it."""
         pull = listed[number] = await self._context.forge.pull_request(number)
+        self._missing_since.pop(number, None)
         return pull
 
     def _may_be_forgotten(self, environment: Environment) -> bool:
