@@ -77,6 +77,7 @@ async def as_environment(
         url=filled(options.url, variables_of(environment)),
         expires_at=environment.expires_at,
         corrects_drift=settings.drift == "correct",
+        is_strangers=bool(environment.comment_time),
     )
     grants = Grants(namespaces=[settings.namespace], chart_logins=options.chart_logins)
     settings = settings.model_copy(update={"grants": grants, "pull_requests": None})

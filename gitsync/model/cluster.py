@@ -28,6 +28,7 @@ class LiveReads:
     found: set[Ref] = field(default_factory=set)  # Hidden ones too, but not protected ones.
     asked: set[Ref] = field(default_factory=set)  # All, found or not. A list has no name.
     urls: set[str] = field(default_factory=set)  # Of remote bases, charts and OCI artifacts.
+    unpinned: set[str] = field(default_factory=set)  # What no commit id or digest names.
     # Those in git that a document or a remote base chose, each with its repository's name or URL.
     files: set[tuple[str, str]] = field(default_factory=set)
 

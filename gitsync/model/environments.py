@@ -87,6 +87,7 @@ class StackPullRequest:
     expires_at: float | None = None
     corrects_drift: bool = True
     has_ended: bool = False
+    is_strangers: bool = False  # A writer's comment has allowed its commit.
 
     @property
     def key(self) -> EnvironmentKey:

@@ -23,6 +23,9 @@ async def download(job: Job, text: str, where: object) -> DownloadedFile:
             raise NotFetched(f"its host {url.netloc.decode()} is not allowed", remedy=remedy)
         with remote_call():
             reply = await hosts.get(url, Download(limits.MANIFEST_BYTES, remedy=_REMEDY))
+    # A query may choose the file, and may hold a signature.
+    query = f"?({hashlib.sha256(url.query).hexdigest()[:32]})" if url.query else ""
+    job.reads.unpinned.add(shown(url) + query)
     digest, etag = hashlib.sha256(reply.content).hexdigest(), reply.headers.get("ETag")
     again = Download(limits.MANIFEST_BYTES, {"If-None-Match": etag} if etag else {})
 

@@ -74,6 +74,9 @@ async def _fetched(job: Job, mounted: WithBases, missing: NotMounted) -> Snapsho
             raise without_login(error) from None
         raise
 
+    if remote.ref != snapshot.revision:
+        job.reads.unpinned.add(f"{remote.url} at {remote.ref or 'its default branch'}")
+
     async def has_moved(_since: float) -> bool:
         return (await fetch()).revision != snapshot.revision
 

@@ -16,6 +16,7 @@ from gitsync.render.cluster import ClusterView
 from gitsync.render.compositions import compose
 from gitsync.render.documents import with_checks
 from gitsync.render.envelope import check_count
+from gitsync.render.environment_limits import refuse_new_unpinned, refuse_other_deployers
 from gitsync.render.environments import environment_resources
 from gitsync.render.files import inline_from
 from gitsync.render.helm.renderer import expand_releases
@@ -62,6 +63,8 @@ class RenderPipeline:
         resources = parts.resources
         if stack.pull_request:
             resources = await in_thread(environment_resources, job, parts)
+            refuse_other_deployers(resources if settings.mode == "apply" else ())
+            await refuse_new_unpinned(job, _resources)
         elif settings.checks:
             resources = await in_thread(with_checks, job, resources)
         check_count(len(resources), settings.path)

@@ -29,7 +29,7 @@ async def built_from_artifact(
     repository, _, name = spec.url.rpartition("/")
     wanted = ChartRequest(repository, name, spec.ref.digest or spec.ref.semver or spec.ref.tag)
     registries, allowed = job.shared.cache(Stores).registries, allowed_hosts(_of_declarer(job))
-    with fetching(job, allowed, repository, name) as hosts, remote_call():
+    with fetching(job, allowed, wanted) as hosts, remote_call():
         version = await registries.resolve(hosts, wanted, job.began)
         archive = await registries.artifact(
             hosts, replace(wanted, version=version), spec.layer_selector.media_type

@@ -113,7 +113,7 @@ class ChartLoader:
         return Chart(checked, _title(files, wanted.name), None)
 
     async def _fetch(self, wanted: ChartRequest, *, with_digest: bool = False) -> Files:
-        with fetching(self._job, self._hosts, wanted.repository, wanted.name) as hosts:
+        with fetching(self._job, self._hosts, wanted) as hosts:
             return await self._fetch_from(hosts, wanted, with_digest)
 
     async def _fetch_from(self, hosts: Hosts, wanted: ChartRequest, with_digest: bool) -> Files:

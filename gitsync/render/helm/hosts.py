@@ -8,6 +8,7 @@ from gitsync.config.rendering import ChartHost
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Access
 from gitsync.registry.hosts import Hosts
+from gitsync.render.helm.registries import ChartRequest
 from gitsync.render.job import Job
 from gitsync.render.read_limits import may_log_in, without_login
 
@@ -22,10 +23,12 @@ def allowed_hosts(job: Job) -> Hosts:
 
 
 @contextmanager
-def fetching(job: Job, hosts: Hosts, repository: str, name: str) -> Iterator[Hosts]:
+def fetching(job: Job, hosts: Hosts, wanted: ChartRequest) -> Iterator[Hosts]:
     """The hosts for one chart or artifact: with no login if the job's caller may not use it."""
-    url = f"{repository.partition('?')[0].rstrip('/')}/{name}"
+    url = f"{wanted.repository.partition('?')[0].rstrip('/')}/{wanted.name}"
     job.reads.urls.add(url)
+    if not (wanted.is_oci and wanted.version.startswith("sha256:")):
+        job.reads.unpinned.add(url)  # A version can be published again.
     if job.access is not Access.PREVIEW or may_log_in(job.stack, url):
         yield hosts
         return
