@@ -116,7 +116,7 @@ async def opened(
         address, key = (
             secret.reveal() if secret else None for secret in (config.database, config.key)
         )
-        database = await asyncio.to_thread(Database, folder, address, key)
+        database = await asyncio.to_thread(Database, folder, address, key, is_agent=serves)
         closing.callback(database.close)
         leaving = await closing.enter_async_context(AsyncExitStack())  # After all that writes.
         with folder.setting_up():

@@ -9,13 +9,13 @@ from secrets import token_hex
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
+from sqlalchemy import Column, Connection, MetaData, String, Table, func, inspect, select
 from sqlalchemy.exc import DBAPIError
 
 from gitsync.model.errors import GitsyncError
 from gitsync.store.backends import Backend, Sqlite
 from gitsync.store.group_commit import GroupCommit, RowConflict
-from gitsync.store.tables import RESTORED, facts, metadata, topics
+from gitsync.store.tables import RESTORED, facts, metadata, replicas, topics
 from gitsync.store.vault import Vault
 from gitsync.system.state_folder import StateFolder
 
@@ -37,9 +37,19 @@ Arguments = ParamSpec("Arguments")
 
 class Database:
     def __init__(
-        self, folder: StateFolder, address: str | None = None, key: str | None = None
+        self,
+        folder: StateFolder,
+        address: str | None = None,
+        key: str | None = None,
+        *,
+        is_agent: bool = False,
     ) -> None:
-        """Without an address it is the folder's own SQLite; likewise the key."""
+        """Without an address it is the folder's own SQLite; likewise the key.
+
+        A migration stops the replicas of an older version. So while they run, only an agent may
+        migrate, since it takes over their stacks.
+        """
+        self._is_agent = is_agent
         self._commits = GroupCommit(self.connected)
         with folder.setting_up():
             is_keyless = not (key or folder.key_file.exists())
@@ -141,6 +151,12 @@ class Database:
                 where=self._backend.name,
                 remedy="Upgrade gitsync.",
             )
+        if not self._is_agent and _has_running_replicas(connection):
+            raise GitsyncError(
+                f"agents of an older gitsync are using this database (format {current})",
+                where=self._backend.name,
+                remedy="Upgrade them first. Until then, ask one of them with --server.",
+            )
         _upgrade(connection)
 
     def _identify(self, connection: Connection) -> str:
@@ -169,6 +185,13 @@ def _postgres(address: str) -> Backend:
         remedy = "Install gitsync with its extra: pip install '.[postgres]' in its checkout."
         raise GitsyncError("`database` needs the PostgreSQL driver", remedy=remedy) from None
     return Postgres(address)
+
+
+def _has_running_replicas(connection: Connection) -> bool:
+    if connection.dialect.name != "postgresql" or not inspect(connection).has_table(replicas.name):
+        return False
+    is_running = replicas.c.serves & (replicas.c.expires > func.clock_timestamp())
+    return connection.scalar(select(replicas.c.id).where(is_running).limit(1)) is not None
 
 
 def _upgrade(connection: Connection) -> None:

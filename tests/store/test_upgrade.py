@@ -10,6 +10,7 @@ from alembic.config import Config
 from pydantic import TypeAdapter
 from sqlalchemy import text
 
+from gitsync.model.errors import GitsyncError
 from gitsync.model.state import StackState
 from gitsync.model.status import Run, RunFilter
 from gitsync.status.stack_status import status_of
@@ -106,7 +107,13 @@ async def test_a_running_replica_of_format_0004_is_stopped_before_its_stacks_are
     engine = database._postgres(database_url).engine
     write_as("0004", engine, Vault(folder.secret(folder.key_file)), rows)
 
-    with closing(Database(folder, database_url)) as opened:
+    with pytest.raises(GitsyncError, match="agents of an older gitsync are using this database"):
+        Database(folder, database_url)  # As `gitsync plan` on a laptop opens it.
+    with engine.begin() as connection:
+        assert renew(connection, 7, 60)
+    engine.dispose()
+
+    with closing(Database(folder, database_url, is_agent=True)) as opened:
         assert not await opened.run(lambda connection: renew(connection, 7, 60))
         table = Replicas(opened)
         new = await table.join("new", True, 60)
