@@ -158,7 +158,7 @@ class _Service:
                     raise GitsyncError(f"a new `{key}` takes a restart", where=path)
             _require_tokens(new)
         except GitsyncError as error:
-            self._config_problem = f"{error} The last valid gitsync.yaml stays in force."
+            self._config_problem = f"{error} The agent keeps using the last valid gitsync.yaml."
             return None
         return (new, digest) if digest != self._digest else None
 
@@ -167,7 +167,7 @@ class _Service:
         try:
             await self.open_agent(loaded)
         except GitsyncError as error:
-            self._config_problem = f"{error} The last valid gitsync.yaml stays in force."
+            self._config_problem = f"{error} The agent keeps using the last valid gitsync.yaml."
             is_same_store = loaded.config.database == self._loaded.config.database
             if isinstance(error, TemporaryError) and is_same_store:
                 self._tried = self._digest  # The file is not at fault, and is tried again.

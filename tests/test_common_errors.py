@@ -4,8 +4,13 @@ import json
 import os
 import re
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import pytest
+
+from gitsync.system.state_folder import StateFolder
 from tests.support.project import file_manifest
 
 PAGE = (Path(__file__).parent.parent / "docs/errors.md").read_text()
@@ -32,27 +37,55 @@ def test_every_section_is_tested():
     assert headings == ["Settings and git", "Rendering", "Kubernetes", "Held and waiting stacks"]
 
 
-def test_settings_and_git(project, repo, monkeypatch):
+@pytest.fixture
+def refusing_server():
+    """The address of a git server that accepts no token."""
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="git"')
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_settings_and_git(project, repo, refusing_server, monkeypatch):
     monkeypatch.delenv("GIT_TOKEN", raising=False)
     monkeypatch.delenv("GITSYNC_TOKEN", raising=False)
     repo.commit({"apps/web/a.json": file_manifest("a")})
     url = str(repo.path)
 
-    def plan(repository, **stack):
-        project.configure(
-            repositories={"infra": repository}, stacks={"apps": {"path": "apps/*", **stack}}
-        )
-        return project.run("plan", code=None)
+    private = f"http://{refusing_server}/infra.git"
+    repositories = {
+        "path": {"url": url},
+        "branch": {"url": url, "branch": "master"},
+        "down": {"url": f"http://{NOBODY}/infra.git"},
+        "unset": {"url": private, "token": {"env": "GIT_TOKEN"}},
+        "refused": {"url": private, "token": "dummy-token"},
+    }
 
     results = [
+        project.run("state", "backup", "backup", code=1),
         project.run("plan", "-c", "missing.yaml", code=2),
         project.run("status", "--server", f"http://{NOBODY}", code=2),
-        plan({"url": url}, namspace="web"),
-        plan({"url": url}, path="app/web"),
-        plan({"url": url, "branch": "master"}),
-        plan({"url": f"http://{NOBODY}/infra.git"}),
-        plan({"url": f"http://{NOBODY}/infra.git", "token": {"env": "GIT_TOKEN"}}),
     ]
+    project.configure(
+        repositories={"infra": {"url": url, "token": "${GIT_TOKEN}"}},
+        stacks={"apps": {"path": "apps/*", "namspace": "web"}, "mode": "observe"},
+    )
+    results.append(project.run("plan", code=2))
+    stacks = {name: {"repository": name, "path": "apps/web/a.json"} for name in repositories}
+    project.configure(repositories=repositories, stacks=stacks, listen=refusing_server)
+    results.append(plan := project.run("plan", code=1))
+    assert "That is a file." in plan.out and "cannot fetch: " not in plan.out
+    results.append(project.run("run", code=1))
+    with StateFolder(project.folder / ".gitsync").held():
+        results.append(project.run("run", code=1))
+    assert "with --token-env" in project.run("init", private, "--force", code=1).err
     assert_printed("Settings and git", results)
 
 
@@ -64,6 +97,10 @@ def test_rendering(project, repo):
         {
             "apps/values/values.yaml": "replicas: 2",
             "apps/syntax/a.yaml": "a: [",
+            "apps/latin/a.yaml": "a: grün".encode("latin-1"),
+            "apps/docs/README.md": "About",
+            "apps/nested/base/kustomization.yaml": "resources: []",
+            "apps/misnamed/chart.yml": "apiVersion: v2",
             "apps/chart/a.json": document("gitsync/v1", "HelmRelease", "web", spec=release),
             "apps/one/a.json": file_manifest("a"),
             "apps/two/a.json": file_manifest("a"),
@@ -85,6 +122,7 @@ def test_rendering(project, repo):
         (only_git / program).symlink_to(shutil.which(program))
     results = [project.run("sync", env={"PATH": str(only_git)}, code=1)]
     assert_printed("Rendering", results)
+    assert "Rename the file to Chart.yaml." in results[0].out
 
 
 def test_kubernetes(kube, repo, cluster, namespace):
@@ -97,11 +135,15 @@ def test_kubernetes(kube, repo, cluster, namespace):
         {
             "apps/immutable/a.json": sealed("2"),
             "apps/field/a.json": document("v1", "ConfigMap", "a", dta={}),
+            "apps/number/a.json": document("v1", "ConfigMap", "b", data={"port": 8080}),
+            "apps/wildcard/a.json": document("v1", "ConfigMap", "a", "$1"),
             "apps/kind/a.json": document("example.com/v1", "Widget", "a"),
             "apps/namespace/a.json": document("v1", "ConfigMap", "a", "absent"),
         }
     )
     results = [kube.run("sync", code=1)]
+    assert "/b: .data.port: expected string, got 8080. Put the value in quotes." in results[0].out
+    assert "$1 needs a wildcard" in results[0].out
 
     def plan(**target):
         kube.configure(targets={"cluster": {"type": "kubernetes", **target}})
@@ -110,8 +152,11 @@ def test_kubernetes(kube, repo, cluster, namespace):
     kubeconfig = cluster.kubeconfig()
     results.append(plan(kubeconfig=str(kubeconfig), impersonate="nobody"))
     results.append(plan(kubeconfig=str(kubeconfig), namespaces=["other"]))
+    results.append(plan(kubeconfig=str(kubeconfig), context="absent"))
     elsewhere = kube.folder / "elsewhere.yaml"
     elsewhere.write_text(re.sub(r"127\.0\.0\.1:\d+", NOBODY, kubeconfig.read_text()))
+    results.append(plan(kubeconfig=str(elsewhere)))
+    elsewhere.write_text(kubeconfig.read_text().replace('"token": "', '"token": "wrong-'))
     results.append(plan(kubeconfig=str(elsewhere)))
     kube.configure(targets={"cluster": {"type": "kubernetes"}})
     alone = {"PATH": os.environ["PATH"], "HOME": str(kube.folder)}

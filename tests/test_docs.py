@@ -127,6 +127,7 @@ def test_every_key_of_a_target_is_on_its_page(config, name):
 
 def test_the_reference_has_exactly_the_commands(project):
     listed = project.run("--help").out.partition("Commands:")[2]
+    assert "..." not in listed
     documented = {name for _, names in rows("Commands") for name in quoted(names)}
     assert documented == set(re.findall(r"^  (\w+)  ", listed, re.M))
 

@@ -38,7 +38,7 @@ def run_until_signal(work: Coroutine[Any, Any, Result]) -> Result:
     try:
         return asyncio.run(main())
     except (asyncio.CancelledError, KeyboardInterrupt):
-        raise GitsyncError("interrupted", remedy="Run it again to go on.") from None
+        raise GitsyncError("interrupted", remedy="Run it again to continue.") from None
 
 
 def until_stopped(work: Coroutine[Any, Any, None]) -> None:

@@ -28,6 +28,9 @@ class Store:
         self._address = self._config.database.reveal() if self._config.database else None
 
     def back_up(self, file: Path) -> int:
+        if not (self._address or self._folder.database.exists()):
+            remedy = "Run this with the agent's gitsync.yaml, or check its `state`."
+            raise GitsyncError("there is no database", where=self._folder.database, remedy=remedy)
         with self._opened(self._address) as database:
             return backups.back_up(database, self._folder, self._key, file)
 
@@ -53,7 +56,7 @@ class Store:
     def _key(self) -> str:
         file = self._folder.key_file
         if not (self._config.key or file.exists()):
-            remedy = "Put the store's key there, or name it with `key` in gitsync.yaml."
+            remedy = "Copy the former state folder's `key` there, or set `key` in gitsync.yaml."
             raise GitsyncError("there is no key", where=file, remedy=remedy)
         return self._config.key.reveal() if self._config.key else self._folder.secret(file)
 

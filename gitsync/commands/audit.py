@@ -42,7 +42,7 @@ class Audit:
     async def _of_stack(self, desired_state: DesiredState, name: str) -> StackAudit:
         desired = desired_state.stacks[name]
         if problem := self._engine.sources.problems.get(desired.stack.repository):
-            return StackAudit(name=name, error=f"cannot fetch: {problem}")
+            return StackAudit(name=name, error=problem)
         try:
             policy_set = await self._engine.policies.policy_set(desired_state, name)
             if policy_set.faults:

@@ -73,7 +73,7 @@ def _require_within_bounds(request: PlanRequest) -> None:
     # A child's project is judged by a gate, which a plan that has failed did not reach.
     if is_refused or (request.stack.child and state.outcome.state is State.FAILED):
         cause = f"{name} only observes, and its plan does not pass: {state.outcome.message}"
-        raise GitsyncError(cause, remedy="Mend that first.")
+        raise GitsyncError(cause, remedy="Fix that first.")
     if request.stack.child and state.tip.digest != request.rendered.digest:
         cause = f"{name} only observes, and its latest commit has not been compared yet"
         raise TemporaryError(cause, remedy=f"Run `gitsync sync {name}`, which writes nothing.")

@@ -52,7 +52,7 @@ class ForgeSettings(Settings):
         parts = urlsplit(url)
         if "@" in parts.netloc:
             secrets.remember(unquote(parts.password or parts.username or ""))
-            raise ValueError("the URL holds credentials. Move them to `token`")
+            raise ValueError("the URL contains credentials. Move them to `token`")
         if parts.scheme not in ("https", "http") or not parts.hostname or parts.port == 0:
             raise ValueError("not an API address. Write it like https://git.example.com/api/v1")
         if parts.query or parts.fragment:

@@ -123,6 +123,13 @@ class RepositorySettings(FollowsRef):
     allowed_hosts: Names = Field(default_factory=list)
     aliases: Names = Field(default_factory=list)  # Other addresses by which documents name it.
 
+    @field_validator("token", mode="before")
+    @classmethod
+    def _not_a_shell_variable(cls, token: Any) -> Any:
+        if isinstance(token, str) and re.fullmatch(r"\$\{\w+\}|\$[A-Z_]*TOKEN[A-Z_]*", token):
+            raise ValueError("variables are not expanded in gitsync.yaml. Write {env: NAME}")
+        return token
+
     @field_validator("url")
     @classmethod
     def _usable_url(cls, url: str, info: ValidationInfo) -> str:
@@ -132,7 +139,7 @@ class RepositorySettings(FollowsRef):
         parts = urlsplit(url)
         if parts.password:
             secrets.remember(unquote(parts.password))
-            raise ValueError("the URL holds a password. Move it to `token`")
+            raise ValueError("the URL contains a password. Move it to `token`")
         if parts.scheme not in ("https", "http", "ssh", "file"):
             raise ValueError("use an https, ssh or file:// URL, or a local path")
         return url

@@ -37,7 +37,7 @@ class SecretFiles:
             try:
                 value = secret.as_it_is()
             except GitsyncError as error:
-                found.append(f"{error}{' Its last value stays in force.' * (file in LAST_GOOD)}")
+                found.append(f"{error}{' Its last value is still used.' * (file in LAST_GOOD)}")
                 continue
             if file not in self._token_files:
                 LAST_GOOD[file] = value

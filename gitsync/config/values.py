@@ -26,6 +26,7 @@ from gitsync.model.errors import GitsyncError, TemporaryError
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h|d)"
+_TOKEN_LIKE = re.compile(r"(?=.*[a-z])(?=.*\d).{20,}")
 
 
 class Settings(BaseModel):
@@ -136,13 +137,19 @@ class Secret:
         """The value without the space around it, which is masked from now on."""
         value = self._read().strip()
         if not value:
-            source = self.file or (f"the environment variable {self.env}" if self.env else "text")
-            raise GitsyncError(
-                f"a secret is missing: {source} is empty or not set",
-                remedy="Give it a value, or change gitsync.yaml.",
-            )
+            raise self._missing()
         secrets.remember(value)
         return value
+
+    def _missing(self) -> GitsyncError:
+        source, remedy = str(self.file or "text"), "Give it a value, or change gitsync.yaml."
+        if self.env and _TOKEN_LIKE.fullmatch(self.env):  # It is not repeated: it may be the token.
+            source = "the environment variable"
+            remedy = "Its name looks like a token. Give the name of a variable, not its value."
+        elif self.env:
+            source = f"the environment variable {self.env}"
+            remedy = "Write its name without $." if "$" in self.env else "Export it for gitsync."
+        return GitsyncError(f"a secret is missing: {source} is empty or not set", remedy=remedy)
 
     def _read(self) -> str:
         if self.output:

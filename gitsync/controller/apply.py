@@ -443,7 +443,7 @@ def _hook_failed(reason: str, stage: Stage) -> Blocked:
     elif stage.hook_phase is Phase.BEFORE:
         remedy = (
             "The deletion has not begun. `gitsync sync` runs it again. Or else revert the removal, "
-            "mend or turn off the hook, and remove it again"
+            "fix or turn off the hook, and remove it again"
         )
     else:
         remedy = (

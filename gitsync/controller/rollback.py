@@ -88,7 +88,7 @@ async def destination(
     stack = desired.stack
     if to is None:
         if (last := state.last_healthy_release) is None:
-            cause = f"{stack.name} has had no healthy revision before the one in force"
+            cause = f"{stack.name} has had no healthy revision before the current one"
             raise GitsyncError(cause, remedy="Name one with --to.")
         to = last.revision
     for release in state.releases:

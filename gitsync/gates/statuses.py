@@ -70,7 +70,7 @@ def _verdicts(required: Sequence[str], said: Said) -> list[Verdict]:
         return [Verdict(Ruling.WAIT, "status", reason)]
     return [
         Verdict(
-            Ruling.DENY, "status", f"the required status {context} failed. Run it again, or mend it"
+            Ruling.DENY, "status", f"the required status {context} failed. Run it again, or fix it"
         )
         if said.get(context) == "failure"
         else Verdict(Ruling.WAIT, "status", f"the required status {context} has yet to pass")

@@ -28,7 +28,7 @@ class WaveGate:
             if not await stacks.is_well(name, request):
                 failed = [other for other in earlier if cache.status(other).state is State.FAILED]
                 reason = (
-                    f"the rollout has stopped at {some_of(failed)}, which failed; mend it"
+                    f"the rollout has stopped at {some_of(failed)}, which failed; fix it"
                     if failed
                     else f"{name} is in an earlier wave, and must be synced and healthy first"
                 )

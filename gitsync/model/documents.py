@@ -38,6 +38,12 @@ _TAGGED_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": 
 _MERGE = object()
 _MOST_DOUBTS = 5  # For each document.
 _LARGEST_KEPT_BYTES = 8 * 1024
+_SYNTAX_REMEDIES = {
+    rb"^(<{7}|={7}|>{7})": "The file has git's conflict markers. Resolve the merge conflict.",
+    rb"\$\{gitsync:": "Put a value that has ${gitsync: …} in quotes, because of its colon.",
+    rb"^\s*\{\{": "This looks like a template. A chart needs Chart.yaml in the stack's folder.",
+    rb"[-:,\[] *\*(?![\w-])|^ *\*\W": "Put a value that starts with * in quotes.",
+}
 _MOST_KEPT = 2048
 
 
@@ -128,9 +134,9 @@ def parse_lazily(
         if "nesting depth" in str(error.problem):  # The parser looks ahead, and may be first.
             raise _too_deep(f"{file}:{line}") from None
         began = f" that starts on line {error.context_mark.line + 1}" if error.context_mark else ""
-        remedy = "Check the indentation (no tabs or no-break spaces), quotes and brackets there."
-        if b"${gitsync:" in b"".join(data.split(b"\n", line)[line - 1 : line]):
-            remedy = "Put a value that holds ${gitsync: …} in quotes, because of its colon."
+        first = error.context_mark.line + 1 if error.context_mark else line
+        lines = data.split(b"\n", line)
+        remedy = _syntax_remedy(b"\n".join(lines[first - 1 : first] + lines[line - 1 : line]))
         raise GitsyncError(
             f"not valid YAML: {error.problem} {error.context or ''}{began}".rstrip(),
             where=f"{file}:{line}",
@@ -141,6 +147,14 @@ def parse_lazily(
         raise GitsyncError(
             f"not readable text: {error.reason}", where=f"{file}:{line}", remedy="Save it as UTF-8."
         ) from None
+
+
+def _syntax_remedy(lines: bytes) -> str:
+    """The remedy for a syntax error, by what its first and last line look like."""
+    return next(
+        (remedy for sign, remedy in _SYNTAX_REMEDIES.items() if re.search(sign, lines, re.M)),
+        "Check the indentation (no tabs or no-break spaces), quotes and brackets there.",
+    )
 
 
 def too_large(file: str) -> GitsyncError:

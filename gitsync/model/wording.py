@@ -7,6 +7,7 @@ from collections.abc import Iterable
 UNKNOWN = "(known after apply)"  # Stands for a live value in a plan.
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CHOICES_SHOWN = 50  # Enough for all keys of a stack.
 _DIFFED_LINES = 5000  # Past this, a line-by-line comparison would take too long.
 
 
@@ -18,7 +19,8 @@ def did_you_mean(word: str, valid: Iterable[str]) -> str:
     choices = sorted(valid)
     if near := difflib.get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean {near[0]!r}?"
-    return f"Valid here: {', '.join(choices[:30]) or 'none'}."
+    more = f", and {len(choices) - _CHOICES_SHOWN} more" * (len(choices) > _CHOICES_SHOWN)
+    return f"Valid here: {', '.join(choices[:_CHOICES_SHOWN]) or 'none'}{more}."
 
 
 def printable(text: str) -> str:

@@ -198,7 +198,7 @@ class Doctor:
         if found.state is UpdateState.AVAILABLE:  # A dry run cannot tell that a push is refused.
             [last] = (status for status in await self._updates.statuses() if status.name == name)
             if last.state is UpdateState.FAILED:
-                remedy = f"Once that is mended, run `gitsync update {name}`."
+                remedy = f"Once that is fixed, run `gitsync update {name}`."
                 raise _Warning(f"its last try failed: {last.message}", remedy=remedy)
         if found.state is UpdateState.FAILED:
             raise GitsyncError(
@@ -269,7 +269,7 @@ async def _opentofu(settings: object) -> str:
 
     assert isinstance(settings, OpenTofuTarget)
     if settings.cli_config and not settings.cli_config.is_file():
-        remedy = "Mend the target's `cli_config`."
+        remedy = "Fix the target's `cli_config`."
         raise GitsyncError("no such file", where=settings.cli_config, remedy=remedy)
     try:
         return f"{Path(settings.program).name} {await _version(settings.program, ['version'])}"

@@ -100,7 +100,7 @@ class _Explanation:
         for wait in self._waits:
             yield f"Its changes wait: {wait}"
         if problem := self._parts.fetch_error:
-            yield f"Its repository cannot be fetched, so new commits go unseen: {problem}"
+            yield f"Its repository cannot be fetched, so new commits are not seen: {problem}"
         for check in status.checks:
             if check.result != "passing" and check.name not in self._parts.health_reason:
                 detail = f": {check.message}" * bool(check.message)
@@ -212,7 +212,7 @@ class _Explanation:
         elif self._settings and (stalled := self._stalled_change):
             timeout = format_duration(self._settings.timeout)
             yield (
-                f"Unless that passes by itself, push a fix or revert {stalled.commit[:8]}. "
+                f"If it does not recover, push a fix or revert {stalled.commit[:8]}. "
                 f"The rollout fails after {timeout}"
             )
         else:
@@ -266,7 +266,7 @@ class _Explanation:
         elif status.state is State.PENDING and self._waits:
             when = f"at {_when(max(ends))}" if len(ends) == len(self._waits) else "after that"
             now = self._command(f"sync {status.name} --break-glass REASON")
-            yield f"gitsync goes on by itself {when}. To apply it now, sync and break glass{now}"
+            yield f"gitsync continues by itself {when}. To apply it now, sync and break glass{now}"
         elif not loop.is_idle(status.name):
             yield "gitsync is working on it now"
         elif status.state is State.FAILED and retry:
@@ -292,13 +292,13 @@ class _Explanation:
         desired, applied = self._status.revision, self._status.applied_revision
         if WORKING_TREE in (desired, applied):
             if applied == WORKING_TREE:
-                yield "Uncommitted work stays in force until `gitsync sync` or `gitsync run`"
+                yield "Uncommitted work stays applied until `gitsync sync` or `gitsync run`"
         elif desired and not applied:
-            yield f"Git asks for {desired[:8]}, and nothing has been applied yet"
+            yield f"Git is at {desired[:8]}, and nothing has been applied yet"
         elif desired and applied and desired != applied:
-            yield f"Git asks for {desired[:8]}, while {applied[:8]} stays in force"
+            yield f"Git is at {desired[:8]}, and the applied revision is {applied[:8]}"
         elif applied:
-            yield f"The revision in force is {applied[:8]}"
+            yield f"The applied revision is {applied[:8]}"
 
     def _reasons(self, ruling: Ruling) -> list[str]:
         return [verdict.reason for verdict in self._status.verdicts if verdict.ruling is ruling]

@@ -208,7 +208,7 @@ class Ownership:
             raise OwnershipConflict(declared, other, cause, remedy)
         if other in claims.broken:
             cause = f"{me} declares it, and its owner, the stack {other}, fails to render"
-            remedy = f"Mend {other}; the move follows if it lets go."
+            remedy = f"Fix {other}; the move follows once it no longer declares it."
             raise OwnershipConflict(declared, other, cause, remedy)
 
     async def _claims(

@@ -124,8 +124,12 @@ class Planner:
             remedy = "Check the stack's `path`, and push the folder."
             if desired.revision == WORKING_TREE:
                 remedy = "Give --dir the checkout's root, and check the stack's `path`."
+            if desired.snapshot and (entry := desired.snapshot.find(path)) and not entry.is_folder:
+                remedy = "That is a file. Give its folder as the stack's `path`."
             raise GitsyncError(cause, remedy=remedy)
-        raise GitsyncError("it holds no resources", where=path, remedy="Add some, or `exclude` it.")
+        raise GitsyncError(
+            "it has no resources", where=path, remedy="Commit manifests to it, or `exclude` it."
+        )
 
     async def plan(self, request: PlanRequest) -> Schedule:
         """No gate has seen it yet: what is shown or applied comes from `Gatekeeper.plan`."""

@@ -13,6 +13,9 @@ from gitsync.model.resource import Document, Origin, Resource
 from gitsync.model.trees import scalars
 
 _NOT_A_RESOURCE = "If the file is not meant to hold resources, list it under the stack's `exclude`."
+_MISNAMED = dict.fromkeys(("chart.yaml", "chart.yml"), "Chart.yaml") | dict.fromkeys(
+    ("kustomize.yaml", "kustomize.yml", "kustomization.yaml"), "kustomization.yaml"
+)
 _QUOTE = "Put it in quotes."
 _CIPHERTEXT = "ENC[AES256_GCM,data:"
 
@@ -95,6 +98,9 @@ def _check(document: Document, origin: Origin) -> None:
 
     if missing := [key for key in ("apiVersion", "kind") if not document.get(key)]:
         cause = f"not a resource: it has no {' and no '.join(missing)}"
+        name = origin.file.rpartition("/")[2]
+        if (meant := _MISNAMED.get(name.lower(), name)) != name:
+            raise refuse(cause, f"Rename the file to {meant}. {_NOT_A_RESOURCE}")
         raise refuse(cause, f"Add what is missing. {_NOT_A_RESOURCE}")
     for key in ("apiVersion", "kind"):
         if not isinstance(document[key], str):

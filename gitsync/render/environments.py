@@ -42,7 +42,7 @@ def environment_resources(job: Job, parts: Separated) -> list[Resource]:
         resources.append(_namespace(job, declared))
     else:  # An empty stack is in sync and healthy, so its status would link to nothing.
         where, remedy = stack.settings.path or ".", "Add some, or remove the label."
-        raise GitsyncError("it holds no resources", where=where, remedy=remedy)
+        raise GitsyncError("it has no resources", where=where, remedy=remedy)
     return with_checks(replace(job, snapshot=stack.base.snapshot), resources)
 
 

@@ -157,7 +157,7 @@ def read_blocks(content: bytes, file: str) -> list[Block]:
     except (ValueError, RecursionError) as error:
         where = f"{file}:{getattr(error, 'lineno', 1)}"
         cause = f"not valid JSON: {getattr(error, 'msg', 'it cannot be decoded')}"
-        raise GitsyncError(cause, where=where, remedy="Mend it.") from None
+        raise GitsyncError(cause, where=where, remedy="Fix it.") from None
 
 
 def _native_blocks(parent: Node, file: str) -> Iterator[Block]:

@@ -46,7 +46,7 @@ def render_opentofu(snapshot: Snapshot, stack: Stack, envs: Environments = ()) -
     files.add(root, stack.settings.exclude)
     if not files.code_in(root):
         raise GitsyncError(
-            "it holds no .tf or .tofu files",
+            "it has no .tf or .tofu files",
             where=root or ".",
             remedy="Add some. To destroy what the module made, remove the whole folder.",
         )
@@ -131,7 +131,7 @@ class _Files:
     def add_named(self, folder: str, name: str, where: str) -> str:
         path = beside(folder, name, where)
         if self.snapshot.find(path) is None:
-            remedy = f"Add it, or mend the path, which starts at {folder or 'the root'}."
+            remedy = f"Add it, or fix the path, which starts at {folder or 'the root'}."
             raise GitsyncError(f"the repository has no {path}", where=where, remedy=remedy)
         self.add(path)
         return path

@@ -177,14 +177,14 @@ async def _check(
         raise GitsyncError(
             f"{_REFUSAL}: {faults}",
             where=where,
-            remedy="Mend them under `config`. For a newer version's key, upgrade the image first.",
+            remedy="Fix them under `config`. For a newer version's key, upgrade the image first.",
         ) from None
     if pod and (missing := await _missing(loaded, pod[0])):
         may_yet_come = objects.live and not objects.is_preview
         raise (TemporaryError if may_yet_come else GitsyncError)(
             f"{_REFUSAL}: its Pod would not have {' or '.join(missing)}",
             where=where,
-            remedy="Mend the name, or add the key to a Secret of `envSecrets` or `fileSecrets`.",
+            remedy="Fix the name, or add the key to a Secret of `envSecrets` or `fileSecrets`.",
         )
 
 

@@ -50,11 +50,11 @@ class StackFolder:
                 yield path, entry
             elif hidden_folders or not above or not posixpath.basename(path).startswith("."):
                 if entry.real_path in above:
-                    raise _bad_link(path, "the link points at a folder that holds it")
+                    raise _bad_link(path, "the link points at a folder that contains it")
                 inside = (*above, entry.real_path)
                 ahead += [(child, inside) for child in reversed(self._included(path))]
         raise GitsyncError(
-            f"holds more than {_MOST_ENTRIES:,} files and folders",
+            f"has more than {_MOST_ENTRIES:,} files and folders",
             where=self.path,
             remedy="Split it into several stacks, or use `exclude`.",
         )
@@ -68,6 +68,4 @@ class StackFolder:
 
 
 def _bad_link(path: str, cause: str) -> GitsyncError:
-    return GitsyncError(
-        cause, where=path, remedy="Mend it, or list it under the stack's `exclude`."
-    )
+    return GitsyncError(cause, where=path, remedy="Fix it, or list it under the stack's `exclude`.")

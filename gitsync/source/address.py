@@ -70,7 +70,9 @@ class Address:
         parent = parent or self
         address = parent.join(url)
         if address.has_password:
-            raise GitsyncError("its URL holds a password", remedy="Remove it from the repository.")
+            raise GitsyncError(
+                "its URL contains a password", remedy="Remove it from the repository."
+            )
         if address.protocol == "file":
             if parent.protocol == "file":
                 return address

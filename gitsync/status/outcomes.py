@@ -17,7 +17,7 @@ from gitsync.model.status import (
 IN_SYNC = "in sync"
 FOLDER_GONE = Outcome(state=State.SYNCED, message="its folder is gone")
 ENVIRONMENT_GONE = Outcome(state=State.SYNCED, message="the preview is removed")
-PART_WAY = Outcome(state=State.PENDING, message="interrupted part-way; the next pass goes on")
+PART_WAY = Outcome(state=State.PENDING, message="interrupted part-way; the next pass continues")
 
 
 def failure(error: object) -> Outcome:
@@ -96,8 +96,10 @@ def with_repairs(
 ) -> Outcome:
     """Adds what a repair of the revision in force could not do, or was told to leave."""
     failures = [text for text in dict.fromkeys(map(str, errors)) if text != outcome.message]
-    notes = [f"the revision in force could not be enforced: {text}" for text in failures[:5]]
-    drifted = f"drifted from the revision in force: {drift_in_words(drift)}" if drift else None
+    notes = [
+        f"drift from the applied revision could not be repaired: {text}" for text in failures[:5]
+    ]
+    drifted = f"drifted from the applied revision: {drift_in_words(drift)}" if drift else None
     return Outcome.model_validate(
         dict(outcome)
         | {

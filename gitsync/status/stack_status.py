@@ -117,7 +117,7 @@ def status_of(
 def with_failed_fetch(status: StackStatus, error: str) -> StackStatus:
     """For a command that was to fetch and could not: it has failed, however well the stack is."""
     is_told = status.parts.fetch_error == error and not status.parts.is_queued
-    message = status.message if is_told else f"cannot fetch: {error}"
+    message = status.message if is_told else error
     parts = status.parts.model_copy(update={"summary": message, "fetch_error": error})
     return status.model_copy(update={"state": State.FAILED, "message": message, "parts": parts})
 

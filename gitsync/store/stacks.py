@@ -176,7 +176,7 @@ class Stacks(Tables):
         """Its secrets are masked from now on: they are the old values of the next plan."""
         query = select(pins.c.rendered).where(pins.c.stack == stack, pins.c.content == content)
         if (sealed := connection.scalar(query)) is None:
-            raise NoSuchPin(f"the revision in force of {stack} is not in the database")
+            raise NoSuchPin(f"the applied revision of {stack} is not in the database")
         rendered = self.database.unpack(Rendered, sealed)
         with secrets.of_stack(stack):
             remember_secrets(rendered.resources)

@@ -18,6 +18,13 @@ def _masked(_logger: Any, _method: str, event: EventDict) -> EventDict:
     return {k: mask_message(v) if isinstance(v, str) else mask_all(v) for k, v in values}
 
 
+def _stack_first(_logger: Any, _method: str, event: EventDict) -> EventDict:
+    """Starts the line with the stack's name. structlog would print `stack` as a traceback."""
+    if stack := event.pop("stack", None):
+        event["event"] = f"{stack}: {event['event']}"
+    return event
+
+
 def configure_logs(level: str, *, as_json: bool) -> None:
     terminal = sys.stderr.isatty() and not as_json
     shared: list[Processor] = [
@@ -26,13 +33,12 @@ def configure_logs(level: str, *, as_json: bool) -> None:
         # Plain text, so that it can be masked and shows no local variables.
         structlog.processors.format_exc_info,
     ]
-    renderer: Processor = (
-        structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
-        if terminal
-        else structlog.processors.JSONRenderer()
-    )
+    rendering: list[Processor] = [structlog.processors.JSONRenderer()]
+    if terminal:
+        console = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+        rendering = [_stack_first, console]
     structlog.configure(
-        processors=[*shared, _masked, renderer],
+        processors=[*shared, _masked, *rendering],
         wrapper_class=structlog.make_filtering_bound_logger(getattr(logging, level.upper())),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
@@ -43,7 +49,7 @@ def configure_logs(level: str, *, as_json: bool) -> None:
             processors=[
                 structlog.stdlib.ProcessorFormatter.remove_processors_meta,
                 _masked,
-                renderer,
+                *rendering,
             ],
         )
     )

@@ -112,6 +112,7 @@ def test_validate_and_render_need_no_target_and_show_no_secret(project, repo):
     [
         (["sync", "apps/wbe"], "Did you mean 'apps/web'?"),
         (["sync", "-c", "absent.yaml"], "gitsync init"),
+        (["diff"], "Did you mean 'plan'?"),
         (["pause", "--reason", "x"], "--all"),
         (["pause", "--all", "--reason", "x", "--for", "soon"], "not a duration"),
         (["status", "--server", "http://127.0.0.1:1"], "GITSYNC_TOKEN"),

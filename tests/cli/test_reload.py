@@ -39,7 +39,7 @@ def test_the_agent_takes_up_new_settings_and_outlives_bad_ones(project, repo):
 
     mount(json.dumps(settings | {"stakcs": {}}), hook="", door="")
     until(lambda: "Did you mean 'stacks'" in agent_events(project), "the bad file is reported")
-    until(lambda: "last value stays in force" in agent_events(project), "the bad secret too")
+    until(lambda: "last value is still used" in agent_events(project), "the bad secret too")
     hook = {"X-Gitlab-Token": "dummy-hook"}
     assert project.http("POST", "/webhooks/infra", headers=hook).status_code == 202
     assert project.http("GET", "/api/v1/stacks", token="dummy-door").status_code == 401

@@ -82,6 +82,20 @@ def test_a_file_as_people_save_it_reads_the_same(load, saved):
             "url: repo\n    tag: v1\n    branch: b",
             "only one of branch, tag and semver",
         ),
+        ("interval: 1h30m", "targetRevision: main", "unknown key. Did you mean 'branch'?"),
+        ("interval: 1h30m", "syncPolicy: {}", "vars, waves, windows."),
+        ("interval: 1h30m", "values: {a: 1}", "It belongs further in, under `helm`."),
+        ("stacks:", "namespace: web\nstacks:", "It belongs further in, under `stacks`."),
+        ("  on:", "  - name: web", ":7: stacks: must be a mapping of keys to values. Write each"),
+        (
+            "    interval",
+            "  interval",
+            ":10: stacks.interval: must be a mapping of keys to values. Check",
+        ),
+        ("apps/*", "*", "Put a value that starts with * in quotes."),
+        ("stacks:", "<<<<<<< HEAD\nstacks:", "Resolve the merge conflict."),
+        ("repositories:", "{{- if .Values.x }}\nrepositories:", "This looks like a template."),
+        ("{file: token.txt}", "${GIT_TOKEN}", ":4: repositories.infra.token: variables are not"),
         (CLEAN, "", "it is empty"),
         (CLEAN, "- a", ":1: must be a mapping"),
     ],
@@ -100,6 +114,23 @@ def test_a_secret_is_read_at_each_use(load, tmp_path):
     for value in ("first-token", "second-token"):
         (tmp_path / "token.txt").write_text(value + "\r\n", encoding="utf-8-sig")
         assert token.reveal() == value
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [
+        ("UNSET_TOKEN", "UNSET_TOKEN is empty or not set. Export it"),
+        ("$UNSET_TOKEN", "without $"),
+        ("dummy0123456789abcdef0123", "variable is empty or not set. Its name looks like a token"),
+    ],
+)
+def test_a_missing_variable_is_named_unless_the_name_is_a_token(load, name, remedy):
+    token = (
+        load(CLEAN.replace("file: token.txt", f"env: {name}")).config.repositories["infra"].token
+    )
+    with pytest.raises(GitsyncError) as raised:
+        token.reveal()
+    assert remedy in str(raised.value) and "dummy" not in str(raised.value)
 
 
 @given(st.integers(1, 10**7))

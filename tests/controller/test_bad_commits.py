@@ -107,7 +107,7 @@ async def test_a_revision_whose_first_write_is_refused_is_not_in_force(rig):
 async def test_a_new_stack_with_no_resources_or_no_folder_is_an_error(rig):
     rig.stacks |= {"typo": {"path": "ap/*", "target": "world"}}
     result = await rig.apply({"apps/a/README.md": "soon"})
-    assert "holds no resources" in result["a"].message
+    assert "has no resources" in result["a"].message
     assert "no folder that matches ap/*" in result["typo"].message
     assert {status.state for status in result.values()} == {"failed"}
 

@@ -119,7 +119,7 @@ async def test_a_push_that_empties_it_fails_and_does_not_turn_green(rig):
     await rig.start()
     number, _ = await rig.labelled({"deploy/notes.md": "Nothing to apply."})
     head = await rig.push_to(number, {"deploy/web.json": None})
-    await rig.shown(head, "failure", "it holds no resources")
+    await rig.shown(head, "failure", "it has no resources")
     assert rig.inside(number) == {"pr-1", "pr-1/web"}
 
 

@@ -71,7 +71,7 @@ def test_a_forge_needs_credentials_and_can_be_turned_off():
         ("https://h/o/r", {"type": "gitea", "repo": "r"}, "OWNER/NAME"),
         ("https://h/o/r", {"type": "gitea", "repo": "../r"}, "OWNER/NAME"),
         ("https://h/o/r", {"type": "gitea", "api_url": "h/api"}, "not an API address"),
-        ("https://h/o/r", {"type": "gitea", "api_url": "https://a:b@h"}, "holds credentials"),
+        ("https://h/o/r", {"type": "gitea", "api_url": "https://a:b@h"}, "contains credentials"),
         ("https://h/c/p/_git/r", {"type": "azure", "api_url": "https://h/c"}, "PROJECT/_apis"),
         (
             "https://h/o/r",

@@ -26,7 +26,7 @@ async def test_a_failure_names_its_first_commit_its_author_and_the_retry(web):
     assert cause.startswith("The sync failed: apps/web/a.yaml")
     assert step == f"Push a fix or revert {later[:8]}."
     assert f"It began with {culprit[:8]}, by test: Tidy up." in (text := await said(web))
-    assert f"Git asks for {later[:8]}, while {web.first[:8]} stays in force." in text
+    assert f"Git is at {later[:8]}, and the applied revision is {web.first[:8]}." in text
     assert "Failed since 2" in text and "gitsync " in text.rpartition("ago).")[2]
     await web.get("/explanation", stack="apps/db", token="team-token", status=400)
 
@@ -64,7 +64,7 @@ async def test_a_gate_says_that_it_opens_by_itself(web):
     await web.follow()
     await web.push(things("web", "a", n=2))
     assert (text := await said(web)).startswith("Its changes wait: ")
-    assert "gitsync goes on by itself" in text and "--break-glass" in text
+    assert "gitsync continues by itself" in text and "--break-glass" in text
 
 
 async def test_drift_ill_health_and_a_stopped_agent(web):

@@ -97,7 +97,7 @@ async def test_other_formats_never_pass_for_documents(refusal, path, words):
 
 @pytest.mark.parametrize(
     ("target", "words"),
-    [("../gone", "points at nothing"), (".", "a folder that holds it"), ("../..", "leaves")],
+    [("../gone", "points at nothing"), (".", "a folder that contains it"), ("../..", "leaves")],
 )
 async def test_a_bad_link_is_never_skipped(repo, render, refusal, target, words):
     repo.write({"app/a.yaml": named("a"), "shared/b.yaml": named("b")})

@@ -191,7 +191,7 @@ async def test_validate_refuses_what_could_never_run(rig):
     faults = [
         ({"http": {"url": "http://c.test/"}}, "may not reach c.test:80. Allow it under"),
         ({"http": {"url": "http://b.test/"}}, "may not reach b.test"),
-        ({"http": {"url": "http://me:pw@a.test/"}}, "holds credentials"),
+        ({"http": {"url": "http://me:pw@a.test/"}}, "contains credentials"),
         ({"http": {"url": "a.test"}}, "URL is not valid"),
         ({"http": {"url": "http://a.test", "headers": {"Host": "c.test"}}}, "reach c.test"),
         ({"http": {"url": "http://a.test", "headers": {"Cookie": "x"}}}, "is a credential"),

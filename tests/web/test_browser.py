@@ -131,7 +131,7 @@ async def test_a_plan_that_changed_while_it_was_read_is_not_approved_and_a_gate_
     await expect(page.locator("#connection")).to_have_text("Live")
     await page.goto(f"{site.url}/stacks/apps/payroll")
     await expect(page.locator("#state")).to_have_text("Waiting")
-    await expect(page.locator("#why")).to_contain_text("goes on by itself at")
+    await expect(page.locator("#why")).to_contain_text("continues by itself at")
     await begin(page, "Sync")
     await dialog.get_by_label("break glass").fill("pay day")
     await dialog.get_by_role("button", name="Sync").click()

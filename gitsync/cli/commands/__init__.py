@@ -7,10 +7,35 @@ import click
 
 from gitsync.cli.commands import authoring, inspecting, setup, steering, storage, syncing
 
+# The commands of kubectl, argocd and flux, with ours for the same thing.
+_OURS = {
+    "diff": "plan",
+    "apply": "sync",
+    "reconcile": "sync",
+    "get": "status",
+    "list": "status",
+    "suspend": "pause",
+    "build": "render",
+    "tree": "describe",
+    "check": "doctor",
+}
+
 
 class _AsListed(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Wraps each command's first sentence, which click would cut off."""
+        with formatter.section("Commands"):
+            formatter.write_dl(
+                [(name, command.get_short_help_str(200)) for name, command in self.commands.items()]
+            )
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _OURS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {cmd_name!r}. Did you mean {_OURS[cmd_name]!r}?")
+        return super().get_command(ctx, cmd_name)
 
 
 @click.group(

@@ -58,7 +58,7 @@ def describe(client: "AgentClient", stack: str, resource: str | None, as_json: b
 @command()
 @_one_stack
 @argument("resource", metavar="RESOURCE", help=_RESOURCE)
-@flag("--follow", "-f", help="Go on as lines are written, through restarts and new Pods.")
+@flag("--follow", "-f", help="Stream new lines, through restarts and new Pods.")
 @flag("--previous", "-p", help="The log of the run before, such as a container that crashed.")
 @option("--container", metavar="NAME", help="Only this container of each Pod.")
 @option("--tail", "-n", type=IntRange(0, 10_000), default=200, metavar="N", help="Lines of each.")
@@ -74,7 +74,7 @@ def logs(client: "AgentClient", as_json: bool, **given: Any) -> None:
 @command()
 @any_stacks
 @option("--limit", "-n", type=IntRange(1, 1000), default=20, metavar="N", help="How many runs.")
-@option("--by", metavar="NAME", help="Steered, approved or committed by this person.")
+@option("--by", metavar="NAME", help="Only runs that this person requested, approved or committed.")
 @option("--action", metavar="ACTION", help="Such as pause, approve, rollback, commit or drift.")
 @option("--since", metavar="TIME", help="Such as 2027-03-01T12:00 (UTC), or an age such as 2h.")
 @option("--until", metavar="TIME", help="Likewise.")
@@ -88,7 +88,7 @@ def history(client: "AgentClient", stacks: Names, limit: int, as_json: bool, **o
 
 @command()
 @any_stacks
-@flag("--follow", "-f", help="Go on as things happen.")
+@flag("--follow", "-f", help="Stream new events.")
 @option("--after", type=IntRange(0), metavar="ID", help="All since this event, not the newest few.")
 @option("--limit", "-n", type=IntRange(0, 1000), default=20, metavar="N", help="How many.")
 @connected()
@@ -127,9 +127,9 @@ def events(
 )
 @option("--column", "-o", multiple=True, metavar="[TITLE=]EXPR", help="Show this too. Repeatable.")
 @option("--stack", multiple=True, metavar="STACK", help="Only these. Repeatable.")
-@option("--target", metavar="NAME", help="With --kind: all that this target holds.")
+@option("--target", metavar="NAME", help="With --kind: search all objects of this target.")
 @option("--kind", metavar="KIND", help="Such as Pod.")
-@flag("--follow", "-f", help="Go on as matches change.")
+@flag("--follow", "-f", help="Stream changes to the matches.")
 @connected()
 def query(
     client: "AgentClient", expression: str, follow: bool, as_json: bool, **given: Any

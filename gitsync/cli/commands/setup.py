@@ -26,7 +26,7 @@ def demo(keep: bool, config: Path, as_json: bool) -> None:
 @command()
 @argument("repository", default=".", help="A git URL or a local path. Default: this folder.")
 @option("--branch", help="Default: the remote's own.")
-@option("--token-env", metavar="NAME", help="The environment variable that holds a git token.")
+@option("--token-env", metavar="NAME", help="The environment variable that has a git token.")
 @option(
     "--root",
     type=click.Path(path_type=Path),
@@ -50,7 +50,7 @@ def init(repository: str, config: Path, as_json: bool, **options: Any) -> None:
         print(printable(f"Left out {path}: {reason}"))
     for line in report:
         print(line)
-    print("Next: `gitsync plan` shows what would change, and `gitsync run` keeps it in force.")
+    print("Next: `gitsync plan` shows what would change, and `gitsync run` keeps it in sync.")
 
 
 @command()

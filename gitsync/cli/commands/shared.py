@@ -26,7 +26,7 @@ some_stacks = argument(
     "stacks", nargs=-1, required=True, metavar="STACK...", help="Names or globs."
 )
 which_repository = option(
-    "--repository", metavar="NAME", help="Which repository --ref or --dir stands for."
+    "--repository", metavar="NAME", help="The repository that --ref or --dir refers to."
 )
 
 
@@ -37,7 +37,9 @@ def flag(*names: str, help: str) -> Callable[[Command], Command]:
 def bound_to_preview(command: Command) -> Command:
     """Gives the command `dry_run` and `preview`."""
     return flag("--dry-run", help="Show the plan and its id; change nothing.")(
-        option("--preview", metavar="ID", help="Refuse unless that dry run still holds.")(command)
+        option(
+            "--preview", metavar="ID", help="Refuse if the plan has changed since that dry run."
+        )(command)
     )
 
 
@@ -116,7 +118,9 @@ def print_stacks(result: Json, as_json: bool, *, fields: bool = False) -> None:
 def print_dry_run(result: Json, as_json: bool) -> None:
     print_stacks(result, as_json, fields=True)
     if not as_json:
-        print(f"\nTo do just this, replace --dry-run with: --preview {result['preview']}")
+        print(
+            f"\nTo apply exactly this plan, replace --dry-run with: --preview {result['preview']}"
+        )
     exit_if_failed(result)
 
 

@@ -29,10 +29,12 @@ def state(verb: str, file: Path | None, config: Path, as_json: bool) -> None:
     store = Store(config)
     if file is None:
         count = store.move()
-        said = "Moved. Every replica needs this store's key, as `key` in gitsync.yaml."
+        said = (
+            "Moved. Every replica needs this database's encryption key, as `key` in gitsync.yaml."
+        )
     elif verb == "backup":
         count = store.back_up(file)
-        said = f"Backed up to {file}. It opens only with this store's key: keep that apart."
+        said = f"Backed up to {file}. A restore also needs the encryption key: keep a copy."
     else:
         count, said = store.restore(file), "Restored."
     print_json_line({"stacks": count}) if as_json else print(f"{said} Stacks: {count}.")

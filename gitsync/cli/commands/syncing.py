@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 @command()
 @any_stacks
 @option("--wait/--no-wait", default=True, help="Wait for health.")
-@flag("--take-over", help="Adopt what another store marked, or a replaced target.")
+@flag("--take-over", help="Adopt objects that another gitsync database owns, or a replaced target.")
 @option("--break-glass", metavar="REASON", help="Pass every gate with this commit, on record.")
 @bound_to_preview
 @connected(writes=True)

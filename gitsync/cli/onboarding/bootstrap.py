@@ -198,7 +198,9 @@ class _Bootstrap:
             folder.relative(path): tip.read(path) for path, _ in folder.files(hidden_folders=True)
         }
         if _VALUES not in files:
-            raise GitsyncError(f"{self.path} holds something else", remedy="Choose another --path.")
+            raise GitsyncError(
+                f"{self.path} contains something else", remedy="Choose another --path."
+            )
         where = f"{self.path}/{_VALUES}"
         committed = _mapping_in(files[_VALUES], where)
         last = _mapping_in(files.get(_LAST, b""), f"{self.path}/{_LAST}")

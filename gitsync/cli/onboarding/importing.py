@@ -113,7 +113,7 @@ class Import:
             manifests, left_out = [], {}
             for resource, key in zip(resources, keys, strict=True):
                 if key in decrypted:
-                    reason = f"it holds secret values, and {decrypted[key]} declares it already"
+                    reason = f"it contains secret values, and {decrypted[key]} declares it already"
                     left_out[str(resource.ref)] = reason
                 elif isinstance(made := await self._manifest(provider, scope, resource), str):
                     left_out[str(resource.ref)] = made
@@ -140,7 +140,7 @@ class Import:
                 return f"{field} is secret. To write it encrypted, give --age RECIPIENT"
             body, ignored = rest.body, rest.annotations[IGNORE]
         if mask_all(body) != body:
-            return "it holds one of gitsync's own credentials"
+            return "it contains one of gitsync's own credentials"
         return _Manifest(ref, to_yaml([_escaped(body)]), is_encrypted=False, ignored=ignored)
 
 

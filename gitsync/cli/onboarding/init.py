@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from gitsync.cli.onboarding.survey import Survey
 from gitsync.cli.process import run_until_signal
+from gitsync.config.forge import locate_forge
 from gitsync.config.schema import Config, GitRef, RepositorySettings, Stack, StackSettings
 from gitsync.migrate.draft import Draft
 from gitsync.migrate.folders import (
@@ -88,7 +89,14 @@ def write_config(
     context = _current_context()
     cluster = {"type": "kubernetes", **({"context": context} if context else {})}
     draft = Draft(repositories={_REPOSITORY: given | {"url": settings.url}})
-    kept, left_out = run_until_signal(_survey(settings, draft, cluster))
+    try:
+        kept, left_out = run_until_signal(_survey(settings, draft, cluster))
+    except GitsyncError as error:
+        if "`token`" in error.remedy:  # There is no gitsync.yaml to look for that key in.
+            error.remedy = (
+                "Export a token that may read it, and name that variable with --token-env."
+            )
+        raise
     if not (kept or draft.stacks):
         reasons = "".join(f"\n  {path}: {reason}" for path, reason in left_out.items())
         raise GitsyncError(f"found no stack: commit a folder of manifests first{reasons}")
@@ -101,6 +109,10 @@ def write_config(
         },
     }
     document, report = draft.document(), draft.report()
+    if settings.url.startswith("http") and not locate_forge(settings.url, None):
+        report.append(
+            "For plans on pull requests, set the repository's `forge.type`, such as gitlab."
+        )
     repository = draft.repositories[_REPOSITORY] | given
     document["repositories"] = document["repositories"] | {_REPOSITORY: repository}
     document["targets"] |= {name: known[name] for candidate in kept for name in candidate.targets}
@@ -194,7 +206,7 @@ async def _add_roots(survey: Survey, url: str) -> Inputs:
 def _require_guessable_target(resources: list[Resource]) -> None:
     for ref in (resource.ref for resource in resources):
         if (ref.group, ref.kind) == ("gitsync", "Policy"):
-            raise GitsyncError("it holds policies", remedy="Name it in a stack's `policies`.")
+            raise GitsyncError("it contains policies", remedy="Name it in a stack's `policies`.")
         if ref.group.endswith(".gitsync") and ref.group not in _TARGET_OF_GROUP:
             remedy = "Add one to gitsync.yaml, and a stack for this folder."
             raise GitsyncError(f"{ref.api_version} needs a target with settings", remedy=remedy)

@@ -78,7 +78,7 @@ class Links:
                 name = self._family.names.get(Identity(cluster, key))
                 if name is None and key != _BOOTSTRAP_KUSTOMIZATION:
                     cause = f"it depends on {key}, which no stack declares"
-                    remedy = "Correct `dependsOn`, or mend the stack that should declare it."
+                    remedy = "Correct `dependsOn`, or fix the stack that should declare it."
                     desired = replace(desired, error=child.document.error(cause, remedy))
                 elif name and name in self._staying:  # Else it is left to the other tool.
                     awaited += [name, *self._parts_of(name, cluster)]

@@ -28,7 +28,7 @@ class Expression:
         try:
             return cel.result_type(self.text, VARIABLES, _STRINGS)
         except ValueError as error:
-            remedy = f"It is CEL, over {', '.join(VARIABLES)}."
+            remedy = f'Write CEL, such as kind == "Deployment". It can use {", ".join(VARIABLES)}.'
             raise UsageError(str(error), where=self._where, remedy=remedy) from None
 
     def values(self, subjects: Sequence[cel.Values]) -> list[Any]:

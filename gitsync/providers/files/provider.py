@@ -86,7 +86,7 @@ class FilesProvider:
             self._private.update(planner.private)
             self._commands.check_installed([change.key for change in step.changes])
         if watcher and watcher.trouble:
-            note = f"Drift is found only on the timer: {watcher.trouble}."
+            note = f"Drift is found only at each `interval`: {watcher.trouble}."
             return dataclasses.replace(step, notes=[*step.notes, note])
         return step
 

@@ -87,10 +87,16 @@ def explained(ref: Ref, where: object, redactor: Redactor) -> Iterator[None]:
         raise explain(error, ref, where, redactor) from None
 
 
+def _without_go_internals(message: str) -> str:
+    """Keeps the field and the fault of a schema error, and drops the server's type names."""
+    message = re.sub(rf"{_MISTYPED} \([^()]*\): (errors:\n *)?", "", message)
+    return re.sub(r"&value\.valueUnstructured\{Value:([\w.-]+)\}", r"\1", message)
+
+
 def explain(error: ApiError, ref: Ref, where: object, redactor: Redactor) -> GitsyncError:
     # Before these words, the refusal of a patch quotes the whole object.
     _, strict, fields = error.message.rpartition("strict decoding error: ")
-    words = redactor.scrub(strict + fields)
+    words = _without_go_internals(redactor.scrub(strict + fields))
     if len(words) > _LONGEST_MESSAGE:  # Some quote the whole object, with the reason last.
         words = f"{words[: _LONGEST_MESSAGE // 2]} … {words[-_LONGEST_MESSAGE // 2 :]}"
     failure: type[GitsyncError] = GitsyncError
@@ -100,6 +106,8 @@ def explain(error: ApiError, ref: Ref, where: object, redactor: Redactor) -> Git
         failure, remedy = TemporaryError, "Declare the Namespace, or set `create_namespace: true`."
     elif is_allocated(error):
         remedy = "Choose another, or take it from the Service that has it."
+    elif _MISTYPED in error.message and re.search(r"expected string, got [\w.-]+$", words, re.M):
+        remedy = "Put the value in quotes."
     elif is_invalid(error) or error.status == 413:
         remedy = "Correct the manifest."
     elif error.status == 403 and re.search('User ".*" cannot|attempting to grant', error.message):

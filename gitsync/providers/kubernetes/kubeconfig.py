@@ -108,7 +108,9 @@ def _parse(file: Path, content: str | None = None) -> dict[str, Any]:
         config = yaml.safe_load(content or file.read_bytes()) or {}
     except OSError as error:
         cause = f"cannot read this kubeconfig: {error.strerror}"
-        raise GitsyncError(cause, where=file, remedy="Check the path and its rights.") from None
+        raise GitsyncError(
+            cause, where=file, remedy="Check the path and its permissions."
+        ) from None
     except (yaml.YAMLError, ValueError) as error:
         # The parser's own words would quote the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)

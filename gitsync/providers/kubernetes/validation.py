@@ -98,10 +98,15 @@ def _check_names(resource: Resource) -> None:
 
 def _check_namespace(resource: Resource, namespace: str) -> None:
     if not NAMESPACE_NAME.fullmatch(namespace):
-        raise resource.error(
-            f"{namespace!r} is not the name of a namespace",
-            "Use up to 63 lower-case letters, digits and dashes.",
+        remedy = (
+            "Use up to 63 lower-case letters, digits and dashes, "
+            "in the manifest or in the stack's `namespace`."
         )
+        if variable := re.search(r"\$\d", namespace):
+            remedy = (
+                f"{variable[0]} needs a wildcard in the stack's `path`. Add one, or write the name."
+            )
+        raise resource.error(f"{namespace!r} is not the name of a namespace", remedy)
 
 
 def _check_strings(pairs: object, path: FieldPath) -> None:

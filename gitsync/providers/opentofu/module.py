@@ -105,7 +105,7 @@ class Module(BaseModel):
                 raise address_unknown(name)
             if not str(self.backend_values.get(name)).startswith("/"):
                 raise GitsyncError(
-                    f"the local backend's {name} is not absolute, so state would lie in a checkout",
+                    f"the local backend's {name} is not absolute, so its state would be lost",
                     remedy="Make it absolute, or remove the block to use the state folder.",
                 )
 

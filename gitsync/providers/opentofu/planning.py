@@ -17,7 +17,7 @@ from gitsync.providers.opentofu.settings import OpenTofuTarget
 from gitsync.providers.opentofu.state import ModuleState
 
 WHOLE = "module"  # The key of the change that stands for the module itself. No address is so short.
-_TAKE_OVER = "`gitsync sync --take-over` goes on from the state as it is"
+_TAKE_OVER = "`gitsync sync --take-over` continues from the state as it is"
 
 
 @dataclass(frozen=True)

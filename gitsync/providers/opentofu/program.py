@@ -130,7 +130,7 @@ class Program:
         env = {"HOME": str(self.home), "CHECKPOINT_DISABLE": "1"}
         if self.settings.cli_config:
             if not self.settings.cli_config.is_file():  # The program would only warn.
-                remedy = "Mend the target's `cli_config`."
+                remedy = "Fix the target's `cli_config`."
                 raise GitsyncError("no such file", where=self.settings.cli_config, remedy=remedy)
             env["TF_CLI_CONFIG_FILE"] = str(self.settings.cli_config)
         ours = {"TF_IN_AUTOMATION": "1", "TF_INPUT": "0", "TF_WORKSPACE": self.workspace}

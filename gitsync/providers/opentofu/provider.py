@@ -82,7 +82,9 @@ class OpenTofuProvider:
 
     async def plan(self, desired: Desired, owned: Mapping[Key, Record], access: Access) -> Step:
         if len(desired.items) > 1:
-            raise GitsyncError("a stack holds one module", remedy="Give each its own folder.")
+            raise GitsyncError(
+                "a stack may have only one module", remedy="Give each its own folder."
+            )
         if desired.items:
             return await self._plan_item(desired, desired.items[0], owned, access)
         # Of several, the others are states that the stack had already left.
@@ -164,7 +166,7 @@ class OpenTofuProvider:
         module = module_of(resource)
         if self._context.shared and (module.backend is None or module.backend.type == "local"):
             raise GitsyncError(
-                "its state would lie on one replica's disk, where the others cannot find it",
+                "its state would be stored on one replica's disk, where the others cannot find it",
                 where=resource.origin,
                 remedy="Declare a remote backend, such as s3, gcs, azurerm, pg or http.",
             )

@@ -49,7 +49,7 @@ class AllowedHosts:
             raise GitsyncError("its URL is not valid", remedy="Write it like https://example.com/.")
         if url.userinfo:
             remedy = "Give them to the host under `check_hosts` in gitsync.yaml."
-            raise GitsyncError("its URL holds credentials", remedy=remedy)
+            raise GitsyncError("its URL contains credentials", remedy=remedy)
         settings = self._allowed(host, _PORTS[url.scheme] if url.port is None else url.port)
         has_credentials = settings.token or settings.password or settings.headers
         if has_credentials and url.scheme == "http" and not settings.plain_http:

@@ -17,7 +17,7 @@ class Exemption(Enum):
     """Why a breach does not get its policy's ruling."""
 
     NONE = ""
-    STANDING = "It is live already, and must be mended when it is next changed"
+    STANDING = "It is live already, and must be fixed when it is next changed"
     ALTERED = "The base branch has it already, and this change alters the policy"
     PROPOSED = "The policy says so only once this change is merged"
     ROLLBACK = "A rollback to a revision that was healthy goes ahead"
@@ -54,7 +54,7 @@ def objections(findings: Iterable[PolicyFinding]) -> list[Objection]:
 
 def objection_to_file(fault: GitsyncError, cases: Iterable[Case], *, is_mended: bool) -> Objection:
     if is_mended:
-        reason = f"this change mends the base branch's policies, which fail at {fault.where}"
+        reason = f"this change fixes the base branch's policies, which fail at {fault.where}"
         return Objection(Ruling.WARN, RULE, reason)
     target_keys = frozenset(target_key_of(case.change) for case in cases if case.change)
     reason = f"a policy is not valid, so no change passes: {fault}".rstrip(".")

@@ -110,7 +110,7 @@ def _policies_in(content: bytes, path: str) -> Iterator[Policy]:
         try:
             documents = list(resources_in(parsed.value, origin))
         except GitsyncError as error:  # Its remedy is one for a stack's folder.
-            raise GitsyncError(error.cause, where=origin, remedy="Mend or move it.") from None
+            raise GitsyncError(error.cause, where=origin, remedy="Fix or move it.") from None
         for document in documents:
             # Passing over a misspelt kind would switch a rule off unseen.
             if (document.ref.api_version, document.ref.kind) != ("gitsync/v1", "Policy"):

@@ -250,7 +250,7 @@ def test_drift_is_reported_on_the_timer_and_stays_reported(tofu):
 def test_modules_that_cannot_be_used_safely_are_refused_offline(tofu):
     cases = {
         "cloud": ("terraform {\n cloud {}\n}", "infra/cloud/main.tf:2: `cloud` blocks"),
-        "relative": (backend("here.tfstate"), "would lie in a checkout"),
+        "relative": (backend("here.tfstate"), "its state would be lost"),
         "outside": ('module "m" { source = "../../../x" }', "leaves the repository"),
         "absent": ('module "m" { source = "./x" }', "has no infra/absent/x"),
         "computed": (
