@@ -20,8 +20,9 @@ from gitsync.model.snapshot import Snapshot
 from gitsync.observability.observability import Observability
 from gitsync.server import api, probes, webhooks
 from gitsync.server.access import ViewerCommands
-from gitsync.server.errors import Error, ErrorReply, documented
+from gitsync.server.errors import Error, ErrorReply
 from gitsync.server.middleware import SecurityHeaders, StreamTerminator
+from gitsync.server.routers import API_ERRORS, add_routes
 from gitsync.server.scope import ScopeMiddleware
 from gitsync.server.token_throttle import TokenThrottle
 from gitsync.store.database import Database
@@ -34,25 +35,8 @@ _DESCRIPTION = (
     "What the command line and the web page are made of. A token sees only the stacks of its "
     "scope, and any other is answered as if it did not exist."
 )
-_API_ERRORS = {
-    400: "It names something that does not exist, such as a stack.",
-    401: "There is no valid token.",
-    403: "It needs an operator.",
-    404: "There is no such thing, or none that the token may see.",
-    409: "It cannot be done as things stand.",
-    413: "The body is too large.",
-    422: "A field is wrong.",
-    503: "Something that it needs is down. Try again.",
-}
-_WEBHOOK_ERRORS = {
-    400: "The body is not a forge's.",
-    401: "The signature does not match.",
-    404: "There is no such repository.",
-    408: "The body did not arrive.",
-    **{status: _API_ERRORS[status] for status in (413, 422)},
-}
 
-_service = APIRouter()
+_service = APIRouter(responses={401: {"model": Error, "description": API_ERRORS[401]}})
 
 
 @_service.get("/api/v1/openapi.json")
@@ -92,13 +76,7 @@ def create_app(
     app.state.database = database
     app.state.observability = observability
     app.state.token_throttle = TokenThrottle()
-    for router in api.ROUTERS:
-        app.include_router(router, prefix="/api/v1", responses=documented(_API_ERRORS))
-    app.include_router(_service, responses={401: {"model": Error, "description": _API_ERRORS[401]}})
-    app.include_router(
-        probes.router, responses=documented({503: "The agent is not live, or not ready."})
-    )
-    app.include_router(webhooks.router, responses=documented(_WEBHOOK_ERRORS))
+    add_routes(app, [*api.ROUTERS, _service, probes.router, webhooks.router])
     if read_folder is None:
         from gitsync.server.pages import add_pages
 

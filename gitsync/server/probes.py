@@ -4,8 +4,9 @@ from fastapi import APIRouter, Depends, HTTPException, Request
 from fastapi.responses import PlainTextResponse
 
 from gitsync.server.access import facade_of, may_read_metrics
+from gitsync.server.errors import documented
 
-router = APIRouter()
+router = APIRouter(responses=documented({503: "The agent is not live, or not ready."}))
 
 
 @router.get("/healthz")

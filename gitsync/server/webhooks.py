@@ -13,10 +13,20 @@ from starlette.requests import ClientDisconnect
 from gitsync.model import limits
 from gitsync.model.errors import GitsyncError
 from gitsync.server.access import facade_of, updater_of
+from gitsync.server.errors import documented
+from gitsync.server.routers import API_ERRORS
 from gitsync.updates.webhooks import concerned, updates_at
 
 log = structlog.get_logger()
-router = APIRouter()
+_ERRORS = {
+    400: "The body is not a forge's.",
+    401: "The signature does not match.",
+    404: "There is no such repository.",
+    408: "The body did not arrive.",
+    **{status: API_ERRORS[status] for status in (413, 422)},
+}
+
+router = APIRouter(responses=documented(_ERRORS))
 
 _BODY_SECONDS = 30
 _HASHED_INLINE = 64 * 1024  # A thread would cost more than hashing this much.

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import Query, Request
 from pydantic import BaseModel
 
 from gitsync.commands.resources import ResourceReport
@@ -13,8 +13,9 @@ from gitsync.observability.explanation import explain
 from gitsync.server.access import Authenticated, OperatingCaller, ViewerCommands, facade_of
 from gitsync.server.api.schemas import Body
 from gitsync.server.api.stacks import can_propose
+from gitsync.server.routers import api_router
 
-router = APIRouter()
+router = api_router()
 
 _MOST_AILING = 10
 

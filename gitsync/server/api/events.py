@@ -4,14 +4,15 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Request
+from fastapi import Header, Query, Request
 
 from gitsync.model.events import EventPage
 from gitsync.server.access import Authenticated
 from gitsync.server.api.schemas import Patterns
 from gitsync.server.api.streams import EventStream, described, frame
+from gitsync.server.routers import api_router
 
-router = APIRouter()
+router = api_router()
 
 _LARGEST_ID = 2**63 - 1
 

@@ -5,15 +5,16 @@ from collections.abc import AsyncGenerator
 from dataclasses import asdict
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from fastapi import Depends, HTTPException, Query, Request
 
 from gitsync.commands.caller import Caller
 from gitsync.commands.descriptions import Description
 from gitsync.model.inspection import LogQuery, LogRequest
 from gitsync.server.access import Authenticated, ViewingCaller, facade_of
 from gitsync.server.api.streams import EventStream, described, frame
+from gitsync.server.routers import api_router
 
-router = APIRouter()
+router = api_router()
 
 _RESOURCE = "`Kind/name`, or more of `Kind.group/namespace/name`. It may be one beneath another."
 Stack = Annotated[str, Query(description="Its name.")]

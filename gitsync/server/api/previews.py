@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from fastapi import APIRouter, Request
+from fastapi import Request
 from pydantic import BaseModel, Field
 
 from gitsync.commands.commands import Commands
@@ -22,9 +22,10 @@ from gitsync.model.status import Masked, State
 from gitsync.model.wording import counted
 from gitsync.server.access import OperatingCaller, OperatorCommands, facade_of
 from gitsync.server.api.schemas import StackSelection, Statuses
+from gitsync.server.routers import api_router
 from gitsync.server.scope import within_scope
 
-router = APIRouter()
+router = api_router()
 
 
 class PreviewRequest(StackSelection):

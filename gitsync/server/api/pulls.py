@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import HTTPException, Request
 from fastapi.responses import PlainTextResponse
 
 from gitsync.commands.caller import Caller
 from gitsync.model.secrets import mask, mask_all
 from gitsync.server.access import ViewingCaller, facade_of
 from gitsync.server.api.schemas import Number
+from gitsync.server.routers import api_router
 from gitsync.server.scope import within_scope
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from gitsync.review.report import Report
 
 
-router = APIRouter()
+router = api_router()
 
 _HIDDEN_FAILURE = "it cannot be planned. Its comment on the forge says why"
 

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import Depends, Query, Request
 
 from gitsync.commands.stacks import select
 from gitsync.model.errors import UsageError
@@ -13,12 +13,13 @@ from gitsync.model.matches import Matches
 from gitsync.server.access import Authenticated, facade_of
 from gitsync.server.api.schemas import Patterns
 from gitsync.server.api.streams import EventStream, described, frame
+from gitsync.server.routers import api_router
 
 if TYPE_CHECKING:
     from gitsync.observability.query.query import Query as ResourceQuery
 
 
-router = APIRouter()
+router = api_router()
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi import Depends, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from gitsync.commands.caller import Caller
@@ -20,8 +20,9 @@ from gitsync.model.wording import did_you_mean
 from gitsync.server.access import ViewingCaller, facade_of
 from gitsync.server.api.schemas import Before, Number, Patterns, Statuses
 from gitsync.server.api.updates import visible_updates
+from gitsync.server.routers import api_router
 
-router = APIRouter()
+router = api_router()
 
 _NEXT = {"description": 'If there is more: `<URL>; rel="next"`.', "schema": {"type": "string"}}
 _PAGED: dict[int | str, dict[str, Any]] = {200: {"headers": {"Link": _NEXT}}}

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Request
+from fastapi import Request
 from pydantic import BaseModel, Field
 
 from gitsync.commands.action_previews import ActionPreview
@@ -10,8 +10,9 @@ from gitsync.config.values import Duration
 from gitsync.server.access import OperatorCommands
 from gitsync.server.api.schemas import Body, StackSelection, Statuses
 from gitsync.server.api.stacks import require_forge
+from gitsync.server.routers import api_router
 
-router = APIRouter()
+router = api_router()
 
 DryRun = Annotated[bool, Field(description="Give the plan and its `preview`, and change nothing.")]
 PreviewId = Annotated[

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
-from fastapi import APIRouter, Request
+from fastapi import Request
 from pydantic import BaseModel, Field
 
 from gitsync.model.errors import UsageError
@@ -11,8 +11,9 @@ from gitsync.model.updates import UpdateStatus
 from gitsync.model.wording import did_you_mean
 from gitsync.server.access import OperatingCaller, ViewingCaller, facade_of, updater_of
 from gitsync.server.api.schemas import Body
+from gitsync.server.routers import api_router
 
-router = APIRouter()
+router = api_router()
 
 
 class UpdateRequest(Body):

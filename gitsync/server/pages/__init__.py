@@ -14,9 +14,10 @@ from gitsync.server.pages import (
     views,
 )
 from gitsync.server.pages.authors import Authors
+from gitsync.server.routers import add_routes
 
 
 def add_pages(app: FastAPI) -> None:
     app.state.authors = Authors(app.state.facade)
-    for routes in (overview, stack, inside, records, versions, actions, live, sign_in, views):
-        app.include_router(routes.router, include_in_schema=False)
+    modules = (overview, stack, inside, records, versions, actions, live, sign_in, views)
+    add_routes(app, (module.router for module in modules))

@@ -6,7 +6,7 @@ If that is no longer what would happen, the POST is refused, and answers with th
 from collections.abc import Mapping
 from typing import Annotated, Literal, TypeVar
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field, ValidationError
@@ -26,8 +26,9 @@ from gitsync.server.pages.authors import blames_by_revision, commits_of
 from gitsync.server.pages.stack import only, status_of
 from gitsync.server.pages.views import page
 from gitsync.server.pages.words import stack_url
+from gitsync.server.routers import page_router
 
-router = APIRouter()
+router = page_router()
 
 Verb = Literal["sync", "approve", "undo", "propose", "pause", "resume", "rollback"]
 Fields = TypeVar("Fields", bound=BaseModel)

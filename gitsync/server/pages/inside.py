@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import HTTPException, Request, Response
 
 from gitsync.commands.descriptions import EventReport, NodeReport
 from gitsync.model.errors import UsageError
@@ -13,9 +13,10 @@ from gitsync.server.access import Authenticated, ViewingCaller, facade_of
 from gitsync.server.api.inspection import log_reader
 from gitsync.server.pages.stack import status_of
 from gitsync.server.pages.views import page
+from gitsync.server.routers import page_router
 from gitsync.system.slots import in_thread
 
-router = APIRouter()
+router = page_router()
 
 _ROWS = 300
 _LINES = 1000

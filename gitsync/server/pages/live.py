@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
 from gitsync.commands.facade import Facade
 from gitsync.model.status import Run
 from gitsync.server.access import ViewingCaller, facade_of
+from gitsync.server.routers import page_router
 
-router = APIRouter()
+router = page_router()
 
 _POLL_SECONDS = 0.25
 _QUIET_SECONDS = 10.0  # Then a page is renewed anyway: times age.

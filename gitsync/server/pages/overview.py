@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 from pydantic import BaseModel, Field
 
 from gitsync.discovery.desired import matches
@@ -17,9 +17,10 @@ from gitsync.server.api.stacks import statuses_of
 from gitsync.server.pages.authors import Authors, LastChange
 from gitsync.server.pages.views import page
 from gitsync.server.pages.words import PHASES, TROUBLE, capitalized
+from gitsync.server.routers import page_router
 from gitsync.server.scope import within_scope
 
-router = APIRouter()
+router = page_router()
 
 _ROWS = 50
 _SHORTEST_COMMIT = 4  # As for git.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from gitsync.model.errors import UsageError
 from gitsync.model.secrets import mask_all
@@ -14,8 +14,9 @@ from gitsync.server.api.schemas import Before, Number, Patterns
 from gitsync.server.api.stacks import RunFilters, runs_of
 from gitsync.server.api.stacks import run as run_by_id
 from gitsync.server.pages.views import page
+from gitsync.server.routers import page_router
 
-router = APIRouter()
+router = page_router()
 
 _RUNS = 50
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from urllib.parse import urlencode, urlsplit
 
 import structlog
-from fastapi import APIRouter, Form, HTTPException, Query, Request, Response
+from fastapi import Form, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from gitsync.config.web import OidcSettings
@@ -19,10 +19,11 @@ from gitsync.server.access import (
 )
 from gitsync.server.pages.oidc import ATTEMPT_SECONDS, OidcProvider, SignInAttempt
 from gitsync.server.pages.views import page
+from gitsync.server.routers import page_router
 from gitsync.store.sessions import Session, Sessions
 
 log = structlog.get_logger()
-router = APIRouter()
+router = page_router()
 
 Next = Annotated[str, Query(alias="next")]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import HTTPException, Request, Response
 
 from gitsync.commands.caller import Caller
 from gitsync.model.errors import UsageError
@@ -12,8 +12,9 @@ from gitsync.server.access import ViewingCaller, facade_of
 from gitsync.server.api.stacks import can_propose, statuses_of
 from gitsync.server.pages import diagram
 from gitsync.server.pages.views import page
+from gitsync.server.routers import page_router
 
-router = APIRouter()
+router = page_router()
 
 _RUNS = 12
 _HEALTH_SECONDS = 2.0  # The page is needed most when the target is down.

@@ -1,6 +1,6 @@
 """The page of which version each environment runs, and what is on its way there."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from gitsync.config.values import format_duration
 from gitsync.model.secrets import mask
@@ -10,10 +10,11 @@ from gitsync.model.versions import Stage
 from gitsync.server.access import ViewingCaller, facade_of
 from gitsync.server.api.updates import visible_updates
 from gitsync.server.pages.views import page
+from gitsync.server.routers import page_router
 from gitsync.status.outcomes import moment
 from gitsync.versions.mentions import artifact_of
 
-router = APIRouter()
+router = page_router()
 
 _TONES = {
     UpdateState.PROPOSED: "pending",

@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from gitsync.server.access import facade_of
 from gitsync.server.errors import ErrorReply
 from gitsync.server.pages import words
+from gitsync.server.routers import page_router
 from gitsync.server.scope import ECHOING, within_scope
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-router = APIRouter()
+router = page_router()
 
 _FOLDER = Path(__file__).parent
 
