@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from importlib.metadata import distribution, entry_points
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from gitsync.model.wording import did_you_mean
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_PROVIDERS = "gitsync.providers"
 _REF_KEYS = {"branch", "tag", "semver"}
 
 
@@ -108,7 +109,9 @@ class _ConfigFile:
 
 def _target(file: _ConfigFile, config: Config, name: str) -> TargetType:
     target = config.targets[name]
-    providers = entry_points(group="gitsync.providers")
+    providers = distribution("gitsync-agent").entry_points.select(group=_PROVIDERS)
+    if target.type not in providers.names:  # Only then, as this reads every installed package.
+        providers = entry_points(group=_PROVIDERS)
     if target.type not in providers.names:
         remedy = did_you_mean(target.type, providers.names)
         raise file.error(("targets", name, "type"), f"unknown type {target.type!r}", remedy)
