@@ -9,6 +9,7 @@ from typing import Any
 from gitsync.model.fields import format_path, parse_path, value_at
 from gitsync.provider import (
     Adapter,
+    Casualty,
     Context,
     Document,
     Edit,
@@ -20,7 +21,7 @@ from gitsync.provider import (
     Subject,
 )
 from gitsync.providers.adapter.comparison import edits_between, remember_secrets, without
-from gitsync.providers.aws import tags
+from gitsync.providers.aws import networks, tags
 from gitsync.providers.aws.api import CALLS_AT_ONCE, Api
 from gitsync.providers.aws.cloud_control import CloudControlKind
 from gitsync.providers.aws.kind import AwsKind, Object, Update, only
@@ -167,6 +168,13 @@ class AwsAdapter(Adapter):
         kind = self._kinds[subject.ref.kind]
         if old := await self._as_planned(kind, live):
             await kind.delete(old)
+
+    async def casualties(self, subject: Subject, live: Live) -> Sequence[Casualty]:
+        if self.context.is_stateless(subject.ref.kind):
+            return ()
+        parts = await networks.parts_of(self._api, subject.ref.kind, live.id)
+        refs = (Ref(self.api_version(), f"AWS::EC2::{kind}", None, name) for kind, name in parts)
+        return [Casualty(_key(ref), ref) for ref in refs]
 
     def has_undeclared_content(self, subject: Subject, live: Live) -> bool:
         kind = self._kinds[subject.ref.kind]

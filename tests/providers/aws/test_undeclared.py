@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.providers.aws.cloud import resource, value_of, vpc
+from tests.providers.aws.cloud import queue, resource, value_of, vpc
 
 STATEMENT = {"Effect": "Allow", "Action": "sts:AssumeRole"}
 
@@ -41,3 +41,37 @@ async def test_a_security_group_whose_egress_was_closed_by_hand(cloud, aws):
     )
     held = await cloud.declare(vpc(), group("third"), state="held")
     assert "data would be lost" in held.message
+
+
+async def test_a_network_with_routes_and_rules_that_were_made_by_hand(cloud, aws):
+    main = value_of("EC2::VPC", "main", "VpcId")
+    subnet = resource("EC2::Subnet", "a", VpcId=main, CidrBlock="10.0.1.0/24")
+    kept = [queue(name) for name in "abc"]
+    await cloud.declare(vpc(), subnet, *kept)
+    cloud.commit(*kept)
+    assert [change.takes for change in (await cloud.plan())["a"].changes] == [[], []]
+
+    ec2 = aws.client("ec2")
+    [live] = (s for s in ec2.describe_subnets()["Subnets"] if s["CidrBlock"] == "10.0.1.0/24")
+    within = {"Filters": [{"Name": "vpc-id", "Values": [live["VpcId"]]}]}
+    [table] = (t["RouteTableId"] for t in ec2.describe_route_tables(**within)["RouteTables"])
+    [acl] = (a["NetworkAclId"] for a in ec2.describe_network_acls(**within)["NetworkAcls"])
+    [group] = (g["GroupId"] for g in ec2.describe_security_groups(**within)["SecurityGroups"])
+    gateway = ec2.create_internet_gateway()["InternetGateway"]["InternetGatewayId"]
+    ec2.create_route(RouteTableId=table, DestinationCidrBlock="0.0.0.0/0", GatewayId=gateway)
+    rule = {"RuleNumber": 7, "RuleAction": "deny", "Protocol": "-1", "CidrBlock": "192.0.2.0/24"}
+    ec2.create_network_acl_entry(NetworkAclId=acl, Egress=False, **rule)
+    ssh = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "CidrIp": "192.0.2.0/24"}
+    ec2.authorize_security_group_ingress(GroupId=group, **ssh)
+    private = ec2.create_route_table(VpcId=live["VpcId"])["RouteTable"]["RouteTableId"]
+    ec2.associate_route_table(RouteTableId=private, SubnetId=live["SubnetId"])
+    held = (await cloud.sync())["a"]
+    assert held.state == "held"
+    assert {change.name: change.takes for change in held.changes} == {
+        "a": [f"AWS::EC2::SubnetRouteTableAssociation/{private}"],
+        "main": [
+            f"AWS::EC2::NetworkAclEntry/{acl}|ingress|7",
+            f"AWS::EC2::Route/{table}|0.0.0.0/0",
+            f"AWS::EC2::SecurityGroupIngress/{group}",
+        ],
+    }
