@@ -123,8 +123,11 @@ def test_metrics_and_probes_use_a_port_that_the_ingress_does_not_expose():
     assert served[path["backend"]["service"]["port"]["name"]] != metrics
 
 
-def test_a_pod_and_the_unit_outwait_an_interrupted_opentofu_apply():
-    documents = yaml.safe_load_all(helm("template", "gitsync", CHART))
+@pytest.mark.parametrize(
+    "values", [{}, {"terminationGracePeriodSeconds": None}], ids=["default", "reused values"]
+)
+def test_a_pod_and_the_unit_outwait_an_interrupted_opentofu_apply(values):
+    documents = yaml.safe_load_all(helm("template", "gitsync", CHART, values=values))
     [pod] = (d["spec"]["template"]["spec"] for d in documents if d["kind"] == "Deployment")
     unit = re.search(r"TimeoutStopSec=(\d+)\n", (ROOT / "deploy/gitsync.service").read_text())
     needed = engine._GRACE_SECONDS + keeper.GRACE_SECONDS

@@ -19,7 +19,8 @@ spec:
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
+      {{- /* With --reuse-values the key may be missing, which must not mean 0. */}}
+      terminationGracePeriodSeconds: {{ int (ternary .Values.terminationGracePeriodSeconds 1920 (hasKey .Values "terminationGracePeriodSeconds")) }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
