@@ -86,6 +86,8 @@ def test_settings_and_git(project, repo, refusing_server, monkeypatch):
     with StateFolder(project.folder / ".gitsync").held():
         results.append(project.run("run", code=1))
     assert "with --token-env" in project.run("init", private, "--force", code=1).err
+    imported = project.run("import", "--from", "flux", private, "--force", code=1)
+    assert "Clone it yourself" in imported.err
     assert_printed("Settings and git", results)
 
 

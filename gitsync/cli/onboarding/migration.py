@@ -147,6 +147,10 @@ async def _convert(
                 reader, cluster = InputReader(await resolve(GitRef())), {"type": "kubernetes"}
                 survey = Survey(draft, draft.repository(url), resolve, reader, cluster)
                 await survey.add_roots(_TOOLS[tool].TOOL, checkout.below if checkout else "")
+        except GitsyncError as error:
+            if "`token`" in error.remedy:  # No gitsync.yaml gives this repository a token.
+                error.remedy = "Clone it yourself, and give that folder in place of the URL."
+            raise
         finally:
             await library.close()
     withholding = CredentialFilter(draft, output, encrypts=bool(recipients))
