@@ -1,7 +1,10 @@
 """What becomes of the pull request of an update with `from`."""
 
+import httpx
 import pytest
 
+from gitsync.config.schema import TokenSettings
+from gitsync.config.values import Secret
 from gitsync.model.provider import Health
 
 
@@ -30,6 +33,26 @@ async def test_it_outlasts_a_restart_and_is_renewed(promoting):
     assert rig.pull.title == "Update web to 1.2.0 in apps/prod"
     assert rig.version(rig.pull.branch, "prod") == "1.2.0"
     assert not rig.registry.listings
+
+
+async def test_a_token_is_not_told_what_a_hidden_from_stack_runs(promoting):
+    async def told():
+        token = TokenSettings(name="prod", token=Secret(text="dummy"), stacks=["apps/prod"])
+        transport = httpx.ASGITransport(rig.agent.app(in_process=False, only_token=token))
+        async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+            reply = await client.get("/api/v1/updates", headers={"Authorization": "Bearer dummy"})
+        return reply.json()["updates"][0]["message"]
+
+    rig = promoting
+    rig.world.set_health("staging", Health.PROGRESSING)
+    rig.set("1.2.0")
+    await rig.push()
+    await rig.comes_to("proposed", "must run 1.2.0")
+    assert await told() == "1.1.0 is in pull request 1"
+    rig.merge()
+    await rig.push()
+    await rig.comes_to("waiting", "must run 1.2.0")
+    assert await told() == "(another stack) has no newer version to promote yet"
 
 
 async def test_it_is_withdrawn_when_the_from_stack_is_reverted(promoting):

@@ -6,14 +6,21 @@ from fnmatch import fnmatchcase
 from fastapi import Request
 from pydantic import BaseModel, Field
 
+from gitsync.commands.graph import UNSEEN
 from gitsync.model.errors import UsageError
-from gitsync.model.updates import UpdateStatus
+from gitsync.model.updates import UpdateState, UpdateStatus
 from gitsync.model.wording import did_you_mean
 from gitsync.server.access import OperatingCaller, ViewingCaller, facade_of, updater_of
 from gitsync.server.api.schemas import Body
 from gitsync.server.routers import api_router
 
 router = api_router()
+
+# In place of the messages that tell what the `from` stack runs, and how it fares.
+_WITHOUT_SOURCE = {
+    UpdateState.WAITING: f"{UNSEEN} has no newer version to promote yet",
+    UpdateState.SKIPPED: "the version to promote was rolled back or reverted",
+}
 
 
 class UpdateRequest(Body):
@@ -38,10 +45,18 @@ def _visible(
     return [
         status
         if status.from_stack is None or may_see(status.from_stack)
-        else status.model_copy(update={"from_stack": None})
+        else _without_source(status)
         for status in statuses
         if all(map(may_see, [*status.stacks, *updater_of(request).stacks(status.name)]))
     ]
+
+
+def _without_source(status: UpdateStatus) -> UpdateStatus:
+    """A version is told only once it is on its way to the caller's own stacks."""
+    message = _WITHOUT_SOURCE.get(status.state, status.message)
+    if status.state is UpdateState.PROPOSED:
+        message = message.partition("; ")[0]  # The rest is about the next version.
+    return status.model_copy(update={"from_stack": None, "message": message})
 
 
 @router.get("/updates")
