@@ -22,10 +22,12 @@ from gitsync.config.secret_files import secrets_and_paths
 from gitsync.config.values import Secret
 from gitsync.discovery.desired import DesiredStack
 from gitsync.forges import connect
-from gitsync.model.cluster import Inspectable
+from gitsync.model.cluster import Forbidden, Inspectable
+from gitsync.model.environments import NAMESPACE_LABEL
 from gitsync.model.errors import GitsyncError
 from gitsync.model.findings import Finding
 from gitsync.model.plan import some_of
+from gitsync.model.resource import Ref
 from gitsync.model.updates import UpdateReports, UpdateState, UpdateStatus
 from gitsync.model.wording import counted
 from gitsync.observability.alerts import senders
@@ -147,10 +149,29 @@ class Doctor:
         place = await provider.locate()
         if isinstance(provider, Inspectable):
             version = (await provider.capabilities(time.monotonic())).version
+            await self._warn_of_unknown_previews(provider)
             return f"reached Kubernetes {version.get('gitVersion', '')}"
         if kind in _BY_TYPE:
             return await _BY_TYPE[kind](self._targets[name])
         return f"located at {place}"
+
+    async def _warn_of_unknown_previews(self, cluster: Inspectable) -> None:
+        """Nothing else would tell of those that were made after a backup, or by a lost store."""
+        if not any(s.pull_requests or s.stacks_from for s in self._config.stacks.values()):
+            return
+        listed = None
+        with contextlib.suppress(Forbidden):
+            listed = await cluster.look_up(Ref("v1", "Namespace", None, ""), NAMESPACE_LABEL)
+        listing = self._facade.stacks
+        stacks = (d.stack for name, d in listing.desired.items() if not listing.is_retired(name))
+        known = {stack.pull_request.namespace for stack in stacks if stack.pull_request}
+        live = (item["metadata"] for item in (listed or {}).get("items") or ())
+        if unknown := {found["name"] for found in live if "deletionTimestamp" not in found} - known:
+            cause = f"no preview of this agent has the namespace {some_of(sorted(unknown))}"
+            raise _Warning(
+                f"{cause}, so nothing removes it",
+                remedy="Unless it is another agent's, delete it with kubectl.",
+            )
 
     async def _program(self, name: str) -> str:
         arguments, oldest, home = _PROGRAMS[name]

@@ -106,4 +106,8 @@ def test_a_chart_reads_and_takes_nothing_that_the_preview_did_not_make(team, clu
     team.repo.api("PATCH", f"/pulls/{number}", {"state": "closed"})
     team.until(lambda: not team.project.status("preview/1"), "the stack ends")
     assert not is_going(namespace_of(team, cluster, number))
+    as_a_lost_store_left_it = {"metadata": {"labels": {"gitsync/pull-request": "1"}}}
+    cluster.api("PATCH", f"/api/v1/namespaces/{team.prefix}-1", as_a_lost_store_left_it)
+    findings = team.project.http("POST", "/api/v1/doctor", json={}).text
+    assert f"no preview of this agent has the namespace {team.prefix}-1," in findings
     assert not cluster.get(f"/api/v1/namespaces/{team.prefix}-1/configmaps/a")
