@@ -260,7 +260,7 @@ class _Execution:
         inventory.change(transitions.inherit, map(target_key_text, taken_over))
         for key in items.keys() & shown.keys():
             if former := self._schedule.inventory_diff.incoming.get((target, key)):
-                inventory.take(former)
+                inventory.take(former, place)
                 if key not in written:
                     on_done(shown[key])
         for key in items.keys() - changed:

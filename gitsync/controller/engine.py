@@ -66,6 +66,7 @@ class Engine:
         claims_cache = ClaimsCache(targets, renders, declarations)
         self.config = config
         self.store = Stacks(database)
+        self.store.other_names = targets.other_names
         self.status_cache = StatusCache()
         self.history = History(database, config.history, self.status_cache.merged.by_commit)
         self.planner = Planner(

@@ -84,12 +84,14 @@ class Inventory:
         self.rows.pop(location_key, None)
         self.pending.rows[location_key] = None
 
-    def take(self, row: InventoryEntry) -> None:
+    def take(self, row: InventoryEntry, place: str) -> None:
         """Moves another stack's row here. It is not as declared until its target says so."""
         self.pending.taken_from[row.location_key] = row.stack
+        if row.place != place:  # That is its other name.
+            self.drop(row.location_key)
         former = tuple(sorted({*row.record.former_stacks, row.stack}))
         record = replace(row.record, digest="", former_stacks=former)
-        self.put(replace(row, stack=self.stack, record=record))
+        self.put(replace(row, place=place, stack=self.stack, record=record))
 
     async def save(self) -> None:
         """Writes only if there is something to write."""

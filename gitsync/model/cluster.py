@@ -44,6 +44,12 @@ class MayBeConfined(Protocol):
 
 
 @runtime_checkable
+class HasFallbackPlace(Protocol):
+    def fallback_place(self) -> str:
+        """What `locate` would last have said, for a user who may not read the place's identity."""
+
+
+@runtime_checkable
 class Inspectable(Protocol):
     async def capabilities(self, since: float) -> Capabilities:
         """As read at or after this time.monotonic()."""

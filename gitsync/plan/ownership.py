@@ -13,6 +13,7 @@ from gitsync.model.resource import Ref
 from gitsync.model.state import InventoryEntry
 from gitsync.plan.claims import Claims, ClaimsCache
 from gitsync.plan.declared import Declaration, Declared
+from gitsync.plan.targets import Targets
 from gitsync.render.tool_documents import is_tool_document
 from gitsync.store.stacks import Stacks
 
@@ -70,6 +71,7 @@ class Ownership:
     desired_state: DesiredState
     access: Access
     places: Mapping[str, str]
+    targets: Targets
     claims_cache: ClaimsCache
     store: Stacks
     is_stuck: Callable[[str], bool]  # Whether a stack cannot apply what it wants.
@@ -91,6 +93,8 @@ class Ownership:
             for declared in new
             if self.places
         }
+        for target in {declared.target for declared in location_keys}:
+            await self.targets.same_place(target)  # So that the store knows its other name.
         owners = await self.store.owners(set(location_keys.values())) if location_keys else {}
         former_owners = {owner.stack for owner in owners.values()}
         claims = await self._claims((declared.target for declared in new), former_owners)

@@ -150,6 +150,7 @@ class Planner:
             request.ownership_state,
             request.access,
             places,
+            self.targets,
             self.claims_cache,
             self.store,
             request.is_stuck,
@@ -337,6 +338,8 @@ class Planner:
                 for declared in declaration.by_key.values()
                 if declared.target_key not in inventory_diff.owned and not declared.implied
             }
+            for target in {declared.target for declared in unowned.values()}:
+                await self.targets.same_place(target)  # So that the store knows its other name.
             gone = {unowned[key] for key in await self.store.owners(unowned)} if unowned else set()
         stages = tuple(
             replace(

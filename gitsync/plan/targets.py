@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Mapping
 
 from gitsync.model.checks import HealthRule, TakesHealthRules
-from gitsync.model.cluster import MayBeConfined
+from gitsync.model.cluster import HasFallbackPlace, MayBeConfined
 from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Provider
 from gitsync.model.resource import Ref
@@ -20,6 +20,8 @@ class Targets:
     ) -> None:
         self.providers = providers
         self.health_rules = health_rules
+        # Both ways. A cluster has two names if only some of its targets may read its identity.
+        self.other_names: dict[str, str] = {}
         self._places: dict[str, str] = {}
         self._locating: dict[str, asyncio.Task[None]] = {}
         for provider in providers.values():
@@ -34,7 +36,9 @@ class Targets:
 
     async def locate(self, names: Iterable[str]) -> dict[str, str]:
         places = {name: await self[name].locate() for name in names}
-        self._places |= places
+        if not places.items() <= self._places.items():
+            self._places |= places
+            self._pair_names()
         return places
 
     async def same_place(self, name: str) -> frozenset[str]:
@@ -46,7 +50,19 @@ class Targets:
                 self._locating[other] = asyncio.create_task(self._try_to_locate(other))
         await asyncio.shield(asyncio.gather(*self._locating.values()))
         here = self._places.get(name)
-        return frozenset([name, *(o for o in alike if here and self._places.get(o) == here)])
+        names = {here, self.other_names.get(here, here)} if here else set()
+        return frozenset([name, *(other for other in alike if self._places.get(other) in names)])
+
+    def _pair_names(self) -> None:
+        """Not where several clusters share an address, as behind some proxies."""
+        behind: dict[str, set[str]] = {place: set() for place in self._places.values()}
+        for name, place in self._places.items():
+            if isinstance(provider := self[name], HasFallbackPlace):
+                behind.get(provider.fallback_place(), set()).add(place)
+        self.other_names.clear()
+        for address, places in behind.items():
+            if len(others := places - {address}) == 1:
+                self.other_names |= {address: (place := others.pop()), place: address}
 
     async def _try_to_locate(self, name: str) -> None:
         """Once, and briefly: a target that is down must not slow the others."""

@@ -83,7 +83,7 @@ class Location:
         self._client = client
         self._authenticator = authenticator
         self._shared = SharedRead(self._read)
-        self._name = ""
+        self._name = self.by_address = ""
 
     async def name(self, since: float = ANY_TIME) -> str:
         """The identity, which is read again after every lost connection."""
@@ -93,6 +93,9 @@ class Location:
         return self._name
 
     async def _read(self) -> None:
+        login = await self._authenticator.login()
+        authority = hashlib.sha256(login.authority.strip()).hexdigest()[:16]
+        self.by_address = f"kubernetes:{login.server}#{authority}"
         try:
             system = await self._client.request("GET", "/api/v1/namespaces/kube-system")
         except ApiError as error:
@@ -100,8 +103,6 @@ class Location:
                 raise
             if self._name.startswith("kubernetes:uid:"):
                 raise  # A server that is starting refuses even those who have the right.
-            login = await self._authenticator.login()
-            authority = hashlib.sha256(login.authority.strip()).hexdigest()[:16]
-            self._name = f"kubernetes:{login.server}#{authority}"
+            self._name = self.by_address
         else:
             self._name = f"kubernetes:uid:{system['metadata']['uid']}"

@@ -75,6 +75,9 @@ class KubernetesProvider:
     async def locate(self) -> str:
         return await self._locate(ANY_TIME)
 
+    def fallback_place(self) -> str:
+        return self._cluster.location.by_address
+
     async def identify(
         self, resources: Sequence[Resource], scope: Scope, access: Access
     ) -> Sequence[Identity]:

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from pydantic import ValidationError
 
@@ -88,3 +90,53 @@ async def test_confinement_also_binds_deletions(stack, connect, cluster, namespa
 def test_a_limit_that_would_mean_nothing_is_refused(setting):
     with pytest.raises(ValidationError):
         KubernetesProvider.Settings(**setting)
+
+
+def test_an_object_moves_between_a_target_that_may_identify_the_cluster_and_one_that_may_not(
+    project, repo, cluster, namespace, maps
+):
+    def files(*stacks, **data):
+        moving = json.dumps(config_map(**data))
+        return {f"{name}/a.json": moving if name in stacks else None for name in targets}
+
+    grant(cluster, namespace, "tenant", "configmaps")
+    targets = {
+        user: {"type": "kubernetes", "kubeconfig": str(cluster.kubeconfig(user))}
+        for user in ("tenant", "agent")
+    }
+    stacks = {name: {"path": name, "target": name, "namespace": namespace} for name in targets}
+    project.configure(targets=targets, stacks=stacks)
+    staying = {f"{n}/b.json": json.dumps(manifest("v1", "ConfigMap", n)) for n in targets}
+    repo.commit(staying | {"tenant/a.json": json.dumps(config_map())})
+    project.start()
+    project.wait_for("tenant", state="synced")
+    uid = cluster.get(f"{maps}/settings")["metadata"]["uid"]
+    for taker, giver in (("agent", "tenant"), ("tenant", "agent")):
+        commit = repo.commit(files(taker))
+        project.wait_for(taker, state="synced", applied_revision=commit)
+        project.wait_for(giver, state="synced", applied_revision=commit, notes=[])
+        assert cluster.get(f"{maps}/settings")["metadata"]["uid"] == uid
+        runs = project.http("GET", f"/api/v1/history?stack={taker}").text
+        assert f"from the stack {giver}" in runs
+    repo.commit(files(*targets))
+    assert "both declare it" in project.wait_for("agent", state="failed")["message"]
+
+
+async def test_a_stack_keeps_its_objects_when_it_changes_between_those(
+    rig, cluster, namespace, maps
+):
+    grant(cluster, namespace, "tenant", "configmaps")
+    rig.providers = dict.fromkeys(("tenant", "agent"), KubernetesProvider)
+    rig.top_level["targets"] = {
+        user: {"type": "kubernetes", "kubeconfig": str(cluster.kubeconfig(user))}
+        for user in rig.providers
+    }
+    rig.configure(target="tenant", namespace=namespace)
+    await rig.apply({"apps/a/a.json": json.dumps(config_map())})
+    uid = cluster.get(f"{maps}/settings")["metadata"]["uid"]
+    rig.configure(target="agent")
+    await rig.open()
+    assert (await rig.sync())["a"].state == "held"
+    assert (await rig.sync(take_over=True))["a"].state == "synced"
+    assert [row.target for row in (await rig.engine.store.load("apps/a")).owned] == ["agent"]
+    assert cluster.get(f"{maps}/settings")["metadata"]["uid"] == uid
