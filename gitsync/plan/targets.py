@@ -23,6 +23,7 @@ class Targets:
         # Both ways. A cluster has two names if only some of its targets may read its identity.
         self.other_names: dict[str, str] = {}
         self._places: dict[str, str] = {}
+        self._by_address: dict[str, set[str]] = {}  # The places that were found at each.
         self._locating: dict[str, asyncio.Task[None]] = {}
         for provider in providers.values():
             if isinstance(provider, TakesHealthRules):
@@ -36,9 +37,9 @@ class Targets:
 
     async def locate(self, names: Iterable[str]) -> dict[str, str]:
         places = {name: await self[name].locate() for name in names}
-        if not places.items() <= self._places.items():
-            self._places |= places
-            self._pair_names()
+        for name, place in places.items():
+            if self._places.get(name) != place:
+                self._note_place(name, place)
         return places
 
     async def same_place(self, name: str) -> frozenset[str]:
@@ -53,16 +54,19 @@ class Targets:
         names = {here, self.other_names.get(here, here)} if here else set()
         return frozenset([name, *(other for other in alike if self._places.get(other) in names)])
 
-    def _pair_names(self) -> None:
-        """Not where several clusters share an address, as behind some proxies."""
-        behind: dict[str, set[str]] = {place: set() for place in self._places.values()}
-        for name, place in self._places.items():
-            if isinstance(provider := self[name], HasFallbackPlace):
-                behind.get(provider.fallback_place(), set()).add(place)
-        self.other_names.clear()
-        for address, places in behind.items():
-            if len(others := places - {address}) == 1:
-                self.other_names |= {address: (place := others.pop()), place: address}
+    def _note_place(self, name: str, place: str) -> None:
+        self._places[name] = place
+        if not isinstance(provider := self[name], HasFallbackPlace):
+            return
+        address = provider.fallback_place()
+        behind = self._by_address.setdefault(address, set())
+        behind.add(place)
+        for known in behind:
+            self.other_names.pop(known, None)
+        # Not where several clusters share an address, as behind some proxies.
+        if address in behind and len(behind) == 2:
+            first, second = behind
+            self.other_names |= {first: second, second: first}
 
     async def _try_to_locate(self, name: str) -> None:
         """Once, and briefly: a target that is down must not slow the others."""
