@@ -32,8 +32,9 @@ def document(version, kind, name, namespace=None, **fields):
     return json.dumps({"apiVersion": version, "kind": kind, "metadata": metadata, **fields})
 
 
-def test_every_section_is_tested():
-    headings = re.findall(r"^## (.*)", PAGE, re.M)
+def test_every_section_with_messages_is_tested():
+    sections = [section for section in PAGE.split("\n## ") if "\n| `" in section]
+    headings = [section.partition("\n")[0] for section in sections]
     assert headings == ["Settings and git", "Rendering", "Kubernetes", "Held and waiting stacks"]
 
 
