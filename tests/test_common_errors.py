@@ -4,13 +4,12 @@ import json
 import os
 import re
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
 from gitsync.system.state_folder import StateFolder
+from tests.support.git_servers import GitHttp
 from tests.support.project import file_manifest
 
 PAGE = (Path(__file__).parent.parent / "docs/errors.md").read_text()
@@ -39,28 +38,18 @@ def test_every_section_with_messages_is_tested():
 
 
 @pytest.fixture
-def refusing_server():
-    """The address of a git server that accepts no token."""
-
-    class Refusing(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(401)
-            self.send_header("WWW-Authenticate", 'Basic realm="git"')
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
+def git_server(repo):
+    with GitHttp(repo.path.parent, token="right-token") as server:
+        yield server
 
 
-def test_settings_and_git(project, repo, refusing_server, monkeypatch):
+def test_settings_and_git(project, repo, git_server, monkeypatch):
     monkeypatch.delenv("GIT_TOKEN", raising=False)
     monkeypatch.delenv("GITSYNC_TOKEN", raising=False)
     repo.commit({"apps/web/a.json": file_manifest("a")})
     url = str(repo.path)
 
-    private = f"http://{refusing_server}/infra.git"
+    private = f"{git_server.url}/{repo.path.name}"
     repositories = {
         "path": {"url": url},
         "branch": {"url": url, "branch": "master"},
@@ -80,7 +69,8 @@ def test_settings_and_git(project, repo, refusing_server, monkeypatch):
     )
     results.append(project.run("plan", code=2))
     stacks = {name: {"repository": name, "path": "apps/web/a.json"} for name in repositories}
-    project.configure(repositories=repositories, stacks=stacks, listen=refusing_server)
+    taken = git_server.url.removeprefix("http://")
+    project.configure(repositories=repositories, stacks=stacks, listen=taken)
     results.append(plan := project.run("plan", code=1))
     assert "That is a file." in plan.out and "cannot fetch: " not in plan.out
     results.append(project.run("run", code=1))
@@ -89,6 +79,8 @@ def test_settings_and_git(project, repo, refusing_server, monkeypatch):
     assert "with --token-env" in project.run("init", private, "--force", code=1).err
     imported = project.run("import", "--from", "flux", private, "--force", code=1)
     assert "Clone it yourself" in imported.err
+    monkeypatch.setenv("GIT_TOKEN", "right-token")
+    assert "`forge.type`" in project.run("init", private, "--force", "--token-env", "GIT_TOKEN").out
     assert_printed("Settings and git", results)
 
 

@@ -48,6 +48,7 @@ _PROGRAMS = {
     "kustomize": (["version"], (5, 0), "https://kustomize.io"),
     "sops": (["--disable-version-check", "--version"], (3, 10), "https://getsops.io"),
 }
+_GIT_THAT_MERGES = (2, 38)  # It can merge without a working tree.
 
 Test = Callable[[], Awaitable[str]]
 
@@ -182,15 +183,16 @@ class Doctor:
         remedy = f"Install {name} {oldest[0]}.{oldest[1]} or later ({home}), and put it on PATH."
         try:
             version = await _version(name, arguments)
-            if tuple(map(int, version.split(".")[:2])) < oldest:
+            if (numbers := tuple(map(int, version.split(".")[:2]))) < oldest:
                 raise GitsyncError(f"version {version} is too old")
         except GitsyncError as error:
             if not users and name != "git":
-                raise _Skipped(
-                    f"{error.cause}; no stack's settings or folder call for it"
-                ) from None
+                raise _Skipped(f"{error.cause}; no stack that was read needs it") from None
             needed = f"; needed by {some_of(users, 3)}" if users else ""
             raise GitsyncError(error.cause + needed, remedy=remedy) from None
+        if name == "git" and numbers < _GIT_THAT_MERGES:
+            cause = f"version {version} can sync, but cannot plan pull requests"
+            raise _Warning(cause, remedy="Install git 2.38 or newer.")
         return f"version {version}"
 
     async def _alert(self, name: str, send: bool) -> str:

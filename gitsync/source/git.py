@@ -15,7 +15,7 @@ from gitsync.source.address import Address
 from gitsync.system.programs import ProgramResult, run_program
 from gitsync.system.slots import remote_call
 
-HOW_TO_GET = "Install git 2.31 or newer, and put it on PATH."
+HOW_TO_GET = "Install git 2.38 or newer, and put it on PATH."
 TIMEOUT = 900.0  # A first fetch may be large. A stalled one is ended much sooner, by git itself.
 
 # Git's other variables could name another repository, or trace credentials into a file.

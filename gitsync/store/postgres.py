@@ -169,7 +169,9 @@ def _parse(address: str) -> URL:
     except (ArgumentError, ValueError):
         url = None
     if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
-        remedy = "Write it like postgresql://USER:PASSWORD@HOST/NAME."
+        remedy = (
+            "Write it like postgresql://USER@HOST/NAME, with a password after USER and a colon."
+        )
         raise UsageError("`database` is not a PostgreSQL URL", remedy=remedy)
     for password in filter(None, (url.password, url.query.get("password"))):
         secrets.remember(str(password))

@@ -55,7 +55,7 @@ async def test_each_fault_is_found_with_a_remedy(rig, monkeypatch):
         "program git": ("ok", "version 2."),
         "program helm": ("failed", "needed by apps/chart"),
         "program kustomize": ("failed", "4.5.7 is too old; needed by apps/base"),
-        "program sops": ("skipped", "not installed"),
+        "program sops": ("skipped", "not installed; no stack that was read needs it"),
         "alert chat": ("failed", "Apprise"),
         "alert unset": ("failed", "NOT_SET"),
         "alert hook": ("failed", "no answer"),
@@ -107,3 +107,13 @@ async def test_a_warning_hides_no_failure_and_a_crash_no_other_finding(rig, monk
     assert found["repository infra"].startswith("failed") and "branch x" in str(found)
     assert found["target world"] == "failed: internal error: KeyError"
     assert found["alert hook"] == "failed: `webhook` is not a URL"
+
+
+async def test_a_git_that_cannot_plan_pull_requests_is_a_warning(rig, tmp_path, monkeypatch):
+    (old := tmp_path / "old-git").mkdir()
+    script = f'[ "$1" = --version ] && echo git version 2.34.1 || exec {shutil.which("git")} "$@"'
+    (old / "git").write_text(f"#!/bin/sh\n{script}\n")
+    (old / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(old), prepend=":")
+    found = (await examined(rig))["program git"]
+    assert found.startswith("warning") and "2.34.1 can sync, but cannot plan pull requests" in found

@@ -133,7 +133,7 @@ def test_postgres_refuses_another_key_and_a_newer_format_untouched(folder, postg
     ("address", "expected"),
     [
         ("mysql://u:dummy-password@127.0.0.1/x", "not a PostgreSQL URL"),
-        ("dummy-password", "not a PostgreSQL URL"),
+        ("dummy-password", "not a PostgreSQL URL. Write it like postgresql://USER@HOST/NAME"),
         ("postgres://u:dummy-password@127.0.0.1:{port}/x", "the database x at 127.0.0.1"),
     ],
 )
