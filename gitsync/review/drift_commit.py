@@ -12,7 +12,7 @@ from gitsync.model.status import ChangeReport
 from gitsync.review.context import ForgeContext
 from gitsync.review.diffs import diff_lines
 from gitsync.review.markdown import MarkdownBuilder
-from gitsync.review.merge_preview import Base, MergePreviews
+from gitsync.review.merge_impact import Base, MergeImpacts
 from gitsync.review.write_back import DriftEdits
 
 
@@ -38,7 +38,7 @@ def title_of(stack: str) -> str:
 
 async def make_drift_commit(
     context: ForgeContext,
-    merge_previews: MergePreviews,
+    impacts: MergeImpacts,
     base: Base,
     desired: DesiredStack,
     plan: Plan,
@@ -56,7 +56,7 @@ async def make_drift_commit(
         commit = await context.branches.commit(base.snapshot.revision, draft.files, message)
         if not (
             side_effects := await _side_effects(
-                context, merge_previews, base, commit, plan, result.proposed
+                context, impacts, base, commit, plan, result.proposed
             )
         ):
             result.commit, result.files = commit, draft.files
@@ -107,7 +107,7 @@ def _write(
 
 async def _side_effects(
     context: ForgeContext,
-    merge_previews: MergePreviews,
+    impacts: MergeImpacts,
     base: Base,
     commit: str,
     old: Plan,
@@ -118,7 +118,7 @@ async def _side_effects(
     Merging it must change neither these resources nor any other.
     """
     target_keys = set(map(target_key_of, proposed))
-    impact = await merge_previews.impact_of(base, await context.mirror.snapshot(commit))
+    impact = await impacts.of_change(base, await context.mirror.snapshot(commit))
     names = list(dict.fromkeys([old.stack, *impact.affected]))
     ours, *others = await context.facade.planning.preview(impact.after, names)
     if ours.plan is None or ours.plan.reasons(Ruling.DENY):

@@ -63,7 +63,7 @@ class MergeQueue:
         """It is planned live, also for a stranger's pull request: a writer has queued it."""
         if not self._needs_plan(merge):
             return
-        base = await self._merge_previews.base(merge.base_branch)
+        base = await self._merge_previews.impacts.base(merge.base_branch)
         preview = await self._merge_previews.of_pull_request(merge, base, is_live=True)
         report, posted = preview.report, self._outbox.get(_subject_of(merge), self._name)
         is_over = preview.is_in_base or merge not in self._queued

@@ -16,7 +16,7 @@ from gitsync.model.plan import some_of
 from gitsync.model.status import RunFilter, State
 from gitsync.review.context import ForgeContext
 from gitsync.review.drift_commit import DriftCommit, describe, make_drift_commit, title_of
-from gitsync.review.merge_preview import MergePreviews
+from gitsync.review.merge_impact import MergeImpacts
 from gitsync.store.forge_records import ForgeRecords
 from gitsync.system.work_queue import WorkQueue
 
@@ -35,14 +35,12 @@ class Proposal(BaseModel):
 
 
 class Proposals:
-    def __init__(
-        self, context: ForgeContext, merge_previews: MergePreviews, on_note: Callable[[], None]
-    ) -> None:
+    def __init__(self, context: ForgeContext, on_note: Callable[[], None]) -> None:
         self.notes: dict[str, str] = {}  # By stack: what became of its drift.
         self._on_note = on_note
         self._context = context
         self._facade = context.facade
-        self._merge_previews = merge_previews
+        self._impacts = MergeImpacts(context)
         self._stored = ForgeRecords(context.database, context.repository, "proposal", Proposal)
         self._queue: WorkQueue[str] = WorkQueue("propose drift", self._reconcile)
         self._handled: dict[str, tuple[str | None, str | None]] = {}
@@ -125,7 +123,7 @@ class Proposals:
     async def _propose(self, desired: DesiredStack) -> None:
         name = desired.stack.name
         branch = await self._context.branches.name_of(desired.stack.ref)
-        base = await self._merge_previews.base(branch) if branch else None
+        base = await self._impacts.base(branch) if branch else None
         if base is None or branch is None:
             self._note(name, "not proposed: the stack follows a tag")
             return
@@ -137,7 +135,7 @@ class Proposals:
         if plan.changes or not plan.digest or plan.revision != base.snapshot.revision:
             return  # It has moved on, and its next status will say where to.
         drift_commit = await make_drift_commit(
-            self._context, self._merge_previews, base, desired, plan, rendered
+            self._context, self._impacts, base, desired, plan, rendered
         )
         refusals = some_of((f"{change.ref}: {why}" for change, why in drift_commit.refused), 3)
         notes = [f"not proposed: {refusals}"] if refusals else []

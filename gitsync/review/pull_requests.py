@@ -9,7 +9,8 @@ from gitsync.model.forge import PullRequest
 from gitsync.model.status import State
 from gitsync.review.commenting import PullRequestComments
 from gitsync.review.context import ForgeContext
-from gitsync.review.merge_preview import Base, MergePreview, MergePreviews
+from gitsync.review.merge_impact import Base
+from gitsync.review.merge_preview import MergePreview, MergePreviews
 from gitsync.review.outbox import Outbox
 from gitsync.review.plan_status import PlanStatuses
 from gitsync.review.records import PullRequestRecord, PullRequestRecords
@@ -133,7 +134,7 @@ class PullRequests:
         self._expire_if_moved(pull, record)
         await self._statuses.note_head(pull)
         is_asked = await self.comments.read_if_changed(pull, record)
-        base = await self._merge_previews.base(pull.base_branch)
+        base = await self._merge_previews.impacts.base(pull.base_branch)
         is_followed_alike = record.basis and record.basis.refs == (base.refs if base else set())
         is_vouched = record.vouched == pull.head and not (record.report and record.report.is_live)
         if is_asked or is_vouched or not is_followed_alike or self._statuses.is_stale(record):

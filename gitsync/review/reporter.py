@@ -29,7 +29,7 @@ class ForgeReporter:
         # Each is given the numbers of all open pull requests, whenever they are listed.
         self.on_listed: list[Callable[[set[int]], None]] = []
         self.outbox = Outbox(context)
-        self.proposals = Proposals(context, merge_previews, self._refresh_statuses)
+        self.proposals = Proposals(context, self._refresh_statuses)
         self.reverts = Reverts(context, self._refresh_statuses)
         self._merge_queue = MergeQueue(context, self.outbox, merge_previews)
         self.pull_requests = PullRequests(context, self.outbox, merge_previews, self._note_open)
