@@ -192,12 +192,13 @@ def test_a_namespace_that_stays_terminating_is_named_with_what_blocks_it(kube, r
     sync(kube)
     maps = f"/api/v1/namespaces/{space}/configmaps"
     stuck = {"metadata": {"name": "stuck", "finalizers": ["example.com/forever"]}}
+    stuck["metadata"] |= {"labels": {"gitsync/store": "a"}, "annotations": {"gitsync/stack": "b"}}
     kube.cluster.api("POST", maps, stuck)
     repo.commit(files(space=None))
     approved = kube.run("approve", "apps/a", sync(kube, code=3)["digest"], "--json")
     assert approved.stacks["apps/a"]["state"] == "syncing"
     kube.start()
-    blocker = f"ConfigMap/{space}/stuck has the finalizer example.com/forever"
+    blocker = f"ConfigMap/{space}/stuck (of the stack b) has the finalizer example.com/forever"
     until(lambda: blocker in kube.status("apps/a")["message"], "the blocker is named")
     assert kube.status("apps/a")["state"] == "failed"
     kube.cluster.api("PATCH", f"{maps}/stuck", {"metadata": {"finalizers": None}})

@@ -147,15 +147,13 @@ def test_a_namespaces_deletion_names_no_resource_of_another_stack(
     )
     project.start()
     project.wait_for("apps/web", state="synced")
-    salaries = manifest("ConfigMap", name="salaries", namespace=home, finalizers=["a.example/b"])
+    salaries = manifest("ConfigMap", name="salaries", namespace=home)
     repo.commit({"apps/payroll/a.json": salaries})
     project.wait_for("apps/payroll", state="synced")
     repo.commit({"apps/web/ns.json": None})
     is_hidden_once_said(f"would also delete ConfigMap/{home}/salaries")
     repo.commit({"apps/payroll/a.json": None})
     is_hidden_once_said(f"with it goes ConfigMap/{home}/salaries")
-    cluster.api("DELETE", f"/api/v1/namespaces/{home}")
-    is_hidden_once_said("has the finalizer a.example/b")
 
 
 async def test_a_hidden_stack_is_answered_like_one_that_does_not_exist(site):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.providers.aws.cloud import queue, resource, value_of, vpc
+from tests.providers.aws.cloud import resource, value_of, vpc
 
 STATEMENT = {"Effect": "Allow", "Action": "sts:AssumeRole"}
 
@@ -46,9 +46,9 @@ async def test_a_security_group_whose_egress_was_closed_by_hand(cloud, aws):
 async def test_a_network_with_routes_and_rules_that_were_made_by_hand(cloud, aws):
     main = value_of("EC2::VPC", "main", "VpcId")
     subnet = resource("EC2::Subnet", "a", VpcId=main, CidrBlock="10.0.1.0/24")
-    kept = [queue(name) for name in "abc"]
-    await cloud.declare(vpc(), subnet, *kept)
-    cloud.commit(*kept)
+    cloud.commit(vpc(), subnet)
+    await cloud.sync()
+    cloud.commit()
     assert [change.takes for change in (await cloud.plan())["a"].changes] == [[], []]
 
     ec2 = aws.client("ec2")
@@ -65,8 +65,8 @@ async def test_a_network_with_routes_and_rules_that_were_made_by_hand(cloud, aws
     ec2.authorize_security_group_ingress(GroupId=group, **ssh)
     private = ec2.create_route_table(VpcId=live["VpcId"])["RouteTable"]["RouteTableId"]
     ec2.associate_route_table(RouteTableId=private, SubnetId=live["SubnetId"])
-    held = (await cloud.sync())["a"]
-    assert held.state == "held"
+    held = (await cloud.plan())["a"]
+    assert "data would be lost" in held.message
     assert {change.name: change.takes for change in held.changes} == {
         "a": [f"AWS::EC2::SubnetRouteTableAssociation/{private}"],
         "main": [
