@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gitsync.model import secrets
-from tests.support.processes import NO_SERVERS, Processes
+from tests.support.processes import GO_SERVER, NO_SERVERS, Processes
 from tests.support.repository import Repository
 
 # No test may reach the developer's own cluster, account or git settings.
@@ -64,6 +65,17 @@ SERVER_FIXTURES = {
 }
 
 
+def pytest_configure():
+    """Saves processor time. Benchmarks import this module, and do not get these settings."""
+    gc.set_threshold(50_000)  # As the command does.
+    # The tests fill every core, so a Go program's extra threads would only spin and switch.
+    os.environ.update(GO_SERVER, GOMAXPROCS="1")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The modules and the tests stay, and need not be scanned again.
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Marks the tests that name a server's fixture. One that starts its own is marked by hand."""
@@ -72,6 +84,14 @@ def pytest_collection_modifyitems(items):
         names = [*item.fixturenames, *(value for value in parameters if isinstance(value, str))]
         if SERVER_FIXTURES.intersection(names):
             item.add_marker("servers")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_authority(tmp_path_factory):
+    """No test needs a public authority, and each HTTP client would load them all."""
+    from tests.support.registry import Certificate
+
+    os.environ["SSL_CERT_FILE"] = str(Certificate(tmp_path_factory.mktemp("authority")).file)
 
 
 @pytest.fixture(autouse=True)

@@ -5,12 +5,14 @@ with a stand-in node, so Deployments roll out, Jobs finish and claims bind. No o
 either: a test patches the `/status` of a custom resource in its place.
 """
 
+import collections
 import contextlib
 import http.client
 import itertools
 import json
 import shutil
 import ssl
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -35,6 +37,7 @@ WORKLOAD_CONTROLLERS = (
 )
 
 _serial = itertools.count(1)
+_REUSED_SECONDS = 30  # The server closes a connection that has been idle for 90.
 
 
 class Cluster:
@@ -50,6 +53,7 @@ class Cluster:
         self.certificate = self.folder / "apiserver.crt"
         self.client_authority = self.folder / "clients.crt"
         self._trust = None
+        self._idle = collections.deque()  # Open connections, each with the time of its last use.
         self._write_settings()
         self._start_etcd()
         self.start()
@@ -85,6 +89,7 @@ class Cluster:
     def stop(self):
         """Kills the API server."""
         self._processes.kill(self._server)
+        self._idle.clear()
 
     def rebuild(self):
         """Puts an empty cluster behind the same address and certificate."""
@@ -120,13 +125,10 @@ class Cluster:
             "Content-Type": content_type or usual,
             "User-Agent": manager,
         }
-        connection = self._connect(timeout=60)
-        try:
+        with self._reused_connection() as connection:
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             reply = connection.getresponse()
             text = reply.read().decode()
-        finally:
-            connection.close()
         is_json = "json" in reply.getheader("Content-Type", "")
         return reply.status, json.loads(text) if is_json else text
 
@@ -153,6 +155,22 @@ class Cluster:
         status, reply = self.api("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
         assert status == 201, reply
         return name
+
+    @contextlib.contextmanager
+    def _reused_connection(self):
+        """A TLS handshake costs the server more than most requests do. Any thread may call it."""
+        try:
+            connection, used = self._idle.pop()
+        except IndexError:
+            connection, used = self._connect(timeout=60), 0
+        if time.monotonic() - used > _REUSED_SECONDS:
+            connection.close()  # The next request opens it again.
+        try:
+            yield connection
+        except BaseException:
+            connection.close()
+            raise
+        self._idle.append((connection, time.monotonic()))
 
     def _connect(self, timeout):
         trust = self._trust or ssl.create_default_context(cafile=self.certificate)

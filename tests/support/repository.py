@@ -10,7 +10,9 @@ class Repository:
         self.git("init", "-q", "-b", "main")
 
     def git(self, *argv):
-        done = subprocess.run(["git", "-C", self.path, *argv], capture_output=True, text=True)
+        # Each commit would start `git maintenance`.
+        git = ["git", "-c", "maintenance.auto=false", "-C", self.path]
+        done = subprocess.run([*git, *argv], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
