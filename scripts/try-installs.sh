@@ -9,8 +9,9 @@ trap 'rm -rf "$outside"' EXIT
 .venv/bin/python -m build --wheel --outdir "$outside" . >/dev/null
 cd "$outside"
 python3 -m venv venv
-venv/bin/pip install --quiet ./*.whl
+# The demo imports only a part of what would be compiled.
+venv/bin/pip install --quiet --no-compile ./*.whl
 venv/bin/gitsync demo
 timeout 120 venv/bin/python "$checkout/scripts/visit_demo.py"
-venv/bin/pip install --quiet --force-reinstall --no-deps "git+file://$checkout"
+venv/bin/pip install --quiet --no-compile --force-reinstall --no-deps "git+file://$checkout"
 timeout 120 venv/bin/python "$checkout/scripts/visit_demo.py"
