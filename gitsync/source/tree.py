@@ -43,7 +43,7 @@ class TreeSnapshot:
         if path in self._found:
             return self._found[path]
         real_path, node = self._follow(path)
-        entry = node and _entry(real_path, node)
+        entry = _entry(real_path, node) if node else None
         # The files of a listed folder are many, and only one stack reads them.
         if (entry and entry.is_folder) or path.rpartition("/")[0] not in self._listed:
             self._found[path] = entry
