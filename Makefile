@@ -1,32 +1,35 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 
 .PHONY: demo test test-image test-oldest lint servers bench soak lock
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/gitsync demo
 
 # Whole files to a process, so that a file's servers start once. Tests often wait, hence three.
 # In the order of their names: by number of tests, the longest would come last.
-test: .venv/installed-dev servers
+test: $(VENV)/installed-dev servers
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Each needs the machine to itself. See docs/performance.md.
-bench: .venv/installed-dev servers
-	$(BIN)/python -m benchmarks.race $(ARGS)
+bench: servers
+	sh scripts/make-optimized-venv.sh .lab/venv
+	$(MAKE) VENV=.lab/venv .lab/venv/installed-dev
+	.lab/venv/bin/python -m benchmarks.race $(ARGS)
 
-soak: .venv/installed-dev servers
+soak: $(VENV)/installed-dev servers
 	SOAK=1 $(BIN)/pytest tests/faults $(ARGS)
 
 # Builds the Dockerfile's final stage as a folder. It needs root and debootstrap.
-test-image: .venv/installed-dev servers
+test-image: $(VENV)/installed-dev servers
 	IMAGE=1 $(BIN)/pytest tests/install/test_image.py $(ARGS)
 
 # The tests, with each dependency at the lowest version that is allowed.
 test-oldest: servers
 	sh scripts/try-lower-bounds.sh $(ARGS)
 
-lint: .venv/installed-dev
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -40,12 +43,12 @@ servers:
 	@sh scripts/unpack-debian-programs.sh
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/installed: pyproject.toml | $(BIN)/python
+$(VENV)/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/python
+$(VENV)/installed-dev: pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
-	touch $@ .venv/installed
+	touch $@ $(VENV)/installed

@@ -11,6 +11,7 @@ import os
 import platform
 import signal
 import sys
+import sysconfig
 import time
 import traceback
 from pathlib import Path
@@ -47,7 +48,9 @@ def leave_the_network() -> None:
 
 def run(name: str, scale: Scale, results: Path) -> bool:
     """A part that fails keeps the figures that it has taken."""
-    machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+    is_optimized = "--enable-optimizations" in sysconfig.get_config_var("CONFIG_ARGS")
+    python = f"{'optimized' if is_optimized else 'unoptimized'} Python {platform.python_version()}"
+    machine = f"{os.cpu_count()} cores, {platform.machine()}, {python}"
     figures = {"machine": machine, "load_before": os.getloadavg()[0]}
     began = time.monotonic()
     try:
