@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import structlog
 from hypothesis import HealthCheck, settings
 
 from gitsync.model import secrets
@@ -70,6 +71,11 @@ def pytest_configure():
     gc.set_threshold(50_000)  # As the command does.
     # The tests fill every core, so a Go program's extra threads would only spin and switch.
     os.environ.update(GO_SERVER, GOMAXPROCS="1")
+    # By default structlog draws each frame's variables with rich, which can take many seconds.
+    plain = structlog.dev.ConsoleRenderer(
+        colors=False, exception_formatter=structlog.dev.plain_traceback
+    )
+    structlog.configure(processors=[*structlog.get_config()["processors"][:-1], plain])
 
 
 def pytest_collection_finish():
