@@ -31,7 +31,8 @@ async def host_answers(rig, monkeypatch):
     rig.commit(things("slow", "s", n=2))
     await rig.engine.sources.refresh("infra")
     await hangs.wait()
-    return answers
+    yield answers
+    answers.set()  # Or closing the agent would give the pass its whole grace period.
 
 
 async def test_other_pull_requests_are_planned_meanwhile(rig, host_answers):
