@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from gitsync.model.checks import HealthRule, TakesHealthRules
 from gitsync.model.cluster import HasFallbackPlace, MayBeConfined
@@ -20,10 +20,10 @@ class Targets:
     ) -> None:
         self.providers = providers
         self.health_rules = health_rules
-        # Both ways. A cluster has two names if only some of its targets may read its identity.
-        self.other_names: dict[str, str] = {}
         self._places: dict[str, str] = {}
-        self._by_address: dict[str, set[str]] = {}  # The places that were found at each.
+        self._addresses: dict[str, str] = {}  # By target: its place, had it no right to read that.
+        self._other_names: Mapping[str, Collection[str]] = {}
+        self._has_moved = False  # Some target has, since the names were paired.
         self._locating: dict[str, asyncio.Task[None]] = {}
         for provider in providers.values():
             if isinstance(provider, TakesHealthRules):
@@ -38,9 +38,12 @@ class Targets:
     async def locate(self, names: Iterable[str]) -> dict[str, str]:
         places = {name: await self[name].locate() for name in names}
         for name, place in places.items():
-            if self._places.get(name) != place:
-                self._note_place(name, place)
+            self._note_place(name, place)
         return places
+
+    def other_names(self, place: str) -> Collection[str]:
+        """A cluster has several if only some targets may read its identity. As of `same_place`."""
+        return self._other_names.get(place, ())
 
     async def same_place(self, name: str) -> frozenset[str]:
         """This target, and those known to be other names for it, or for a part of it."""
@@ -50,23 +53,29 @@ class Targets:
             if other not in self._places and other not in self._locating:
                 self._locating[other] = asyncio.create_task(self._try_to_locate(other))
         await asyncio.shield(asyncio.gather(*self._locating.values()))
+        if self._has_moved:
+            self._other_names, self._has_moved = self._paired_names(), False
         here = self._places.get(name)
-        names = {here, self.other_names.get(here, here)} if here else set()
+        names = {here, *self.other_names(here)} if here else set()
         return frozenset([name, *(other for other in alike if self._places.get(other) in names)])
 
     def _note_place(self, name: str, place: str) -> None:
-        self._places[name] = place
-        if not isinstance(provider := self[name], HasFallbackPlace):
-            return
-        address = provider.fallback_place()
-        behind = self._by_address.setdefault(address, set())
-        behind.add(place)
-        for known in behind:
-            self.other_names.pop(known, None)
-        # Not where several clusters share an address, as behind some proxies.
-        if address in behind and len(behind) == 2:
-            first, second = behind
-            self.other_names |= {first: second, second: first}
+        provider = self[name]
+        address = provider.fallback_place() if isinstance(provider, HasFallbackPlace) else place
+        if (self._places.get(name), self._addresses.get(name)) != (place, address):
+            self._places[name], self._addresses[name], self._has_moved = place, address, True
+
+    def _paired_names(self) -> dict[str, set[str]]:
+        """Not where several clusters share an address, as behind some proxies."""
+        behind: dict[str, set[str]] = {}
+        for name, address in self._addresses.items():
+            behind.setdefault(address, set()).add(self._places[name])
+        by_identity: dict[str, set[str]] = {}
+        for address, places in behind.items():
+            if address in places and len(places) == 2:
+                [identity] = places - {address}
+                by_identity.setdefault(identity, set()).update(places)
+        return {name: names - {name} for names in by_identity.values() for name in names}
 
     async def _try_to_locate(self, name: str) -> None:
         """Once, and briefly: a target that is down must not slow the others."""

@@ -1,6 +1,6 @@
 """Each stack's state and what it owns. Writes are fenced by the stack's lease."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -123,7 +123,7 @@ class Stacks(Tables):
         super().__init__(database)
         # By stack and sealed form. Every pass reads all of its rows, and few of them have changed.
         self._records: dict[str, dict[bytes, Record]] = {}
-        self.other_names: Mapping[str, str] = {}  # Of places, as in `Targets`.
+        self.other_names: Callable[[str], Collection[str]] = lambda place: ()  # As in `Targets`.
         self._presumed: dict[LocationKey, InventoryEntry] = {}
         self._presumed_by_stack: dict[str, list[InventoryEntry]] = {}
 
@@ -158,8 +158,9 @@ class Stacks(Tables):
     ) -> dict[LocationKey, InventoryEntry]:
         """A row may have been written under its place's other name."""
         presumed = {key: self._presumed[key] for key in location_keys if key in self._presumed}
-        names = dict(self.other_names)
-        elsewhere = {(names[at], key): (at, key) for at, key in location_keys if at in names}
+        elsewhere = {
+            (name, key): (at, key) for at, key in location_keys for name in self.other_names(at)
+        }
         found = {
             elsewhere[row.place, row.key]: self._owned(row)
             for row in _rows_at(connection, elsewhere)
