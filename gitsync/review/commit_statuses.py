@@ -243,6 +243,8 @@ class CommitStatuses:
         seen = self._seen.get(name)
         if seen is None or desired.revision is None or name in self._facade.loop.progress:
             return None
+        if desired.stack.repository != self._context.repository:  # Its passes are not noted.
+            return None
         if stacks.is_steered(name) or stacks.has_new_document(name):
             return None
         if stacks.revision(name) != desired.revision:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gitsync.model.provider import Health
 from tests.support.children import URL, application, argo, documents
 from tests.support.repository import Repository
 from tests.support.rig import thing
@@ -41,11 +42,38 @@ async def test_a_pull_request_is_judged_by_the_projects_of_its_base(argocd):
     assert "AppProject team does not permit" in await argocd.shows(head, "failure")
 
 
-async def test_a_commit_is_red_if_it_breaks_a_child_of_another_repository(argocd, tmp_path):
+@pytest.fixture
+def theirs(argocd, tmp_path):
     theirs = Repository(tmp_path / "theirs")
     theirs.commit({"web/b.json": thing("b")})
     argocd.repositories["theirs"] = {"url": str(theirs.path), "poll": "1h"}
     argocd.stacks["prod"]["grants"] = {"repositories": ["theirs"]}
+    return theirs
+
+
+@pytest.mark.parametrize(("before", "after"), [("progressing", "healthy"), ("healthy", "degraded")])
+async def test_a_child_of_another_repository_changes_its_health_after_a_restart(
+    argocd, theirs, before, after
+):
+    argocd.stacks["slow"] = {"repository": "infra", "path": "slow", "target": "world"}
+    argocd.world.health = {"a": Health.PROGRESSING, "b": Health(before)}
+    commit = argocd.commit(web({"repoURL": str(theirs.path)}) | {"slow/a.json": thing("a")})
+    await argocd.follow()
+    await argocd.settle()
+    await argocd.shows(commit, "pending", "gitsync/sync")
+    await argocd.close()
+    await argocd.open()
+    await argocd.follow()
+    await argocd.settle()
+    argocd.world.set_health("b", after)
+    await argocd.settle()
+    argocd.world.set_health("a", "healthy")
+    verdict = "success" if after == "healthy" else "failure"
+    await argocd.shows(commit, verdict, "gitsync/sync")
+    assert {post["state"] for post in argocd.posts(commit, "gitsync/sync")} == {"pending", verdict}
+
+
+async def test_a_commit_is_red_if_it_breaks_a_child_of_another_repository(argocd, theirs):
     first = argocd.commit(web({"repoURL": str(theirs.path)}))
     await argocd.follow()
     await argocd.shows(first, "success", "gitsync/sync")
