@@ -55,5 +55,6 @@ async def refuse_new_unpinned(job: Job, render: Callable[[Job], Awaitable[object
     if new := job.reads.unpinned - base.reads.unpinned:
         raise GitsyncError(
             f"{min(new)} is new in this pull request, and can change after a writer has read it",
-            remedy="Pin it by a commit id or a digest, copy it in, or use a writer's branch.",
+            remedy="Rebase if the base branch has changed it since. Otherwise pin it by a commit "
+            "id or a digest, copy it in, or use a writer's branch.",
         )

@@ -135,6 +135,18 @@ async def test_a_deleted_pull_request_ends_it_and_a_lost_right_does_not(rig, clo
     assert [await inside_after(seconds) for seconds in (0, 300, 301)] == [True, True, False]
 
 
+async def test_all_previews_of_a_deleted_pull_request_end_together(rig, clock):
+    rig.stacks["second"] = rig.stacks["preview"] | {"namespace": "second-$pr"}
+    await rig.start()
+    number, _ = await rig.labelled(thing("extra"))
+    assert {f"pr-{number}", f"second-{number}"} <= rig.world.objects.keys()
+    del rig.forge.pulls[number]
+    for seconds in (0, 601):
+        clock.shift(seconds)
+        await rig.poll()
+    assert {f"pr-{number}", f"second-{number}"}.isdisjoint(rig.world.objects)
+
+
 async def test_it_is_removed_after_a_restart_whatever_gates_its_definition_has(rig):
     await rig.start()
     keep = {"annotations": {"helm.sh/resource-policy": "keep"}}

@@ -60,7 +60,8 @@ class EnvironmentLifecycle:
 
     def note_listed(self, pulls: Mapping[int, PullRequest]) -> None:
         self._listed = dict(pulls)
-        self._missing_since = {n: at for n, at in self._missing_since.items() if n not in pulls}
+        unlisted = {e.number for e in self._records.all if not e.ended} - pulls.keys()
+        self._missing_since = {n: at for n, at in self._missing_since.items() if n in unlisted}
         self._permissions.forget_all_but(set(pulls))
         self._queue.add(self._context.repository)
 
@@ -143,8 +144,8 @@ class EnvironmentLifecycle:
         since = self._missing_since.pop(number, time.time())
         if any(pull.number == number for pull in await self._context.forge.pull_requests()):
             return False
+        self._missing_since[number] = since  # Also once it is over, for its other previews.
         if (left := since + _DELETED_SECONDS - time.time()) > 0:
-            self._missing_since[number] = since
             self._queue.add_after(self._context.repository, left)
         return left <= 0
 
