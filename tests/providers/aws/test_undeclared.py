@@ -1,9 +1,13 @@
 """An object of a stateless type is held if it has settings that git could not bring back."""
 
 import json
+from contextlib import closing
 
 import pytest
 
+from gitsync.providers.aws import networks
+from gitsync.providers.aws.api import Api
+from gitsync.providers.aws.settings import AwsSettings
 from tests.providers.aws.cloud import resource, value_of, vpc
 
 STATEMENT = {"Effect": "Allow", "Action": "sts:AssumeRole"}
@@ -75,3 +79,46 @@ async def test_a_network_with_routes_and_rules_that_were_made_by_hand(cloud, aws
             f"AWS::EC2::SecurityGroupIngress/{group}",
         ],
     }
+
+
+async def test_what_goes_with_a_route_table_or_an_acl_and_what_a_role_may_not_list(
+    aws, monkeypatch
+):
+    from moto.ec2.models.network_acls import NetworkAcl
+
+    def filter_value(acl, name):  # moto lacks this filter of EC2's.
+        return acl.id if name == "network-acl-id" else known_value(acl, name)
+
+    async def parts(kind, id):
+        return await networks.parts_of(api, f"AWS::EC2::{kind}", id)
+
+    known_value = NetworkAcl.get_filter_value
+    monkeypatch.setattr(NetworkAcl, "get_filter_value", filter_value)
+    ec2 = aws.client("ec2")
+    api = Api(AwsSettings.model_validate({k: v for k, v in aws.target().items() if k != "type"}))
+    network = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
+    subnet = ec2.create_subnet(VpcId=network, CidrBlock="10.0.1.0/24")["Subnet"]["SubnetId"]
+    table = ec2.create_route_table(VpcId=network)["RouteTable"]["RouteTableId"]
+    acl = ec2.create_network_acl(VpcId=network)["NetworkAcl"]["NetworkAclId"]
+    ids = {"VPC": network, "Subnet": subnet, "RouteTable": table, "NetworkAcl": acl}
+    with closing(api):
+        assert [await parts(*each) for each in ids.items()] == [[], [], [], []]
+
+        gateway = ec2.create_internet_gateway()["InternetGateway"]["InternetGatewayId"]
+        ec2.create_route(RouteTableId=table, DestinationIpv6CidrBlock="::/0", GatewayId=gateway)
+        rule = {"RuleNumber": 100, "RuleAction": "allow", "CidrBlock": "0.0.0.0/0"}
+        ec2.create_network_acl_entry(NetworkAclId=acl, Egress=True, Protocol="-1", **rule)
+        of_subnet = [{"Name": "association.subnet-id", "Values": [subnet]}]
+        [default] = ec2.describe_network_acls(Filters=of_subnet)["NetworkAcls"]
+        former = default["Associations"][0]["NetworkAclAssociationId"]
+        ec2.replace_network_acl_association(AssociationId=former, NetworkAclId=acl)
+        assert [await parts(*each) for each in ids.items()] == [
+            [],
+            [("SubnetNetworkAclAssociation", acl)],
+            [("Route", f"{table}|::/0")],
+            [("NetworkAclEntry", f"{acl}|egress|100")],
+        ]
+
+        aws.refused.add("DescribeRouteTables")
+        denied = ("RouteTable", "(any, as ec2:DescribeRouteTables is denied)")
+        assert await parts("VPC", network) == [denied]
