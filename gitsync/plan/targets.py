@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from gitsync.model.checks import HealthRule, TakesHealthRules
 from gitsync.model.cluster import HasFallbackPlace, MayBeConfined
@@ -10,8 +12,17 @@ from gitsync.model.errors import GitsyncError
 from gitsync.model.provider import Provider
 from gitsync.model.resource import Ref
 from gitsync.model.wording import did_you_mean
+from gitsync.system.slots import SLOW_SECONDS
 
 _LOCATE_SECONDS = 5
+
+
+class _Attempt(NamedTuple):
+    """One try at locating a target that no pass has used. The times are of `time.monotonic`."""
+
+    task: asyncio.Task[None]
+    awaited_until: float
+    retry_at: float
 
 
 class Targets:
@@ -24,7 +35,7 @@ class Targets:
         self._addresses: dict[str, str] = {}  # By target: its place, had it no right to read that.
         self._other_names: Mapping[str, Collection[str]] = {}
         self._has_moved = False  # Some target has, since the names were paired.
-        self._locating: dict[str, asyncio.Task[None]] = {}
+        self._locating: dict[str, _Attempt] = {}
         for provider in providers.values():
             if isinstance(provider, TakesHealthRules):
                 provider.use_health_rules(health_rules)
@@ -49,10 +60,9 @@ class Targets:
         """This target, and those known to be other names for it, or for a part of it."""
         own = self[name]
         alike = [other for other, provider in self.providers.items() if _may_meet(own, provider)]
-        for other in alike:
-            if other not in self._places and other not in self._locating:
-                self._locating[other] = asyncio.create_task(self._try_to_locate(other))
-        await asyncio.shield(asyncio.gather(*self._locating.values()))
+        if attempts := [self._attempt(other) for other in alike if other not in self._places]:
+            patience = max(attempt.awaited_until for attempt in attempts) - time.monotonic()
+            await asyncio.wait([attempt.task for attempt in attempts], timeout=patience)
         if self._has_moved:
             self._other_names, self._has_moved = self._paired_names(), False
         here = self._places.get(name)
@@ -77,8 +87,20 @@ class Targets:
                 by_identity.setdefault(identity, set()).update(places)
         return {name: names - {name} for names in by_identity.values() for name in names}
 
+    def _attempt(self, name: str) -> _Attempt:
+        """The last one, or a new one if that is due. A retry is awaited only briefly.
+
+        A target that is down must not slow the others. Once it is back it must be known, or what
+        moves to it would be deleted.
+        """
+        last, now = self._locating.get(name), time.monotonic()
+        if last is None or (last.task.done() and now >= last.retry_at):
+            task = asyncio.create_task(self._try_to_locate(name))
+            patience = SLOW_SECONDS if last else _LOCATE_SECONDS
+            self._locating[name] = _Attempt(task, now + patience, now + _LOCATE_SECONDS)
+        return self._locating[name]
+
     async def _try_to_locate(self, name: str) -> None:
-        """Once, and briefly: a target that is down must not slow the others."""
         with contextlib.suppress(GitsyncError, TimeoutError):
             async with asyncio.timeout(_LOCATE_SECONDS):
                 await self.locate([name])

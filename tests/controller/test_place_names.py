@@ -3,15 +3,20 @@
 from dataclasses import dataclass
 from itertools import permutations
 
+from gitsync.model.errors import TemporaryError
 from gitsync.plan.targets import Targets
+from tests.support.processes import eventually
 
 
 @dataclass
 class Cluster:
     address: str
     uid: str | None = None  # None if its user may not read that.
+    is_down: bool = False
 
     async def locate(self):
+        if self.is_down:
+            raise TemporaryError("connection refused")
         return self.uid or self.address
 
     def fallback_place(self):
@@ -48,3 +53,16 @@ async def test_a_cluster_that_is_rebuilt_or_gets_another_authority():
 async def test_clusters_that_are_known_to_share_a_url_stay_apart():
     clusters = {"a": Cluster("proxy", "1"), "tenant": Cluster("proxy"), "b": Cluster("proxy", "2")}
     assert await groups(Targets(clusters, lambda ref: None)) == {"a", "b", "tenant"}
+
+
+async def test_a_target_that_was_down_is_recognised_though_no_pass_uses_it(monkeypatch):
+    monkeypatch.setattr("gitsync.plan.targets._LOCATE_SECONDS", 0.05)
+    other = Cluster("proxy", "uid", is_down=True)
+    targets = Targets({"own": Cluster("url", "uid"), "other": other}, lambda ref: None)
+    assert await targets.same_place("own") == {"own"}
+    other.is_down = False
+
+    async def is_recognised():
+        return await targets.same_place("own") == {"own", "other"}
+
+    await eventually(is_recognised, "both are one cluster", 5)
