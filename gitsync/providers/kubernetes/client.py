@@ -104,10 +104,6 @@ class Client:
                 return
             query = {**query, "continue": token}
 
-    async def list_metadata(self, path: str, query: Query | None = None) -> list[Document]:
-        pages = self.pages(path, query or {}, METADATA_ONLY)
-        return [item async for page in pages for item in page["items"]]
-
     async def watch(
         self, path: str, query: Query, seconds: int
     ) -> AsyncGenerator[tuple[str, Document]]:
