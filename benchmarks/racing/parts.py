@@ -99,7 +99,7 @@ def large(scale: Scale, figures: Json, *, stacks: int, apps: int) -> None:
         _race(arena, agent, scale, figures)
         _during_bulk(arena, agent, scale, figures)
     after = _small_case(scale)
-    for name in ("cold_s", "commit_s", "repair_s"):
+    for name in ("cold_s", "commit_s", "repair_s", "commit_cpu_s"):
         figures[f"small_{name}"] = (before[name] + after[name]) / 2
 
 

@@ -290,8 +290,11 @@ def _extended(figures: Figures) -> Iterator[Row]:
         times = (_FLEET - small) / (figures(part, "stacks") - small)
         row = [_shown("objects", each)]
         for name in _EXTENDED:
-            base = figures("gitsync", name)
-            row.append(_shown(name, base + (figures(part, name) - base) * times))
+            base = figures.parts[part].get(f"small_{name}", figures("gitsync", name))
+            # A commit's cost grows with the stacks, and among few of them by less than it varies.
+            is_noise = (part, name) == ("large-stacks", "commit_cpu_s")
+            extended = math.nan if is_noise else base + (figures(part, name) - base) * times
+            row.append(_shown(name, extended))
         yield row
 
 
