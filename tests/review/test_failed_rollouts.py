@@ -18,7 +18,7 @@ async def merge(rig, files):
     number, head = await rig.propose(files)
     await rig.shows(head, "success")
     rig.repo.git("merge", "-q", "--squash", head)
-    commit = rig.forge.merge(number, "squash", rig.repo.commit())
+    commit = rig.forge.merge(number, "squash", rig.repo.commit(message="Squashed"))
     await rig.engine.sources.refresh("infra")
     return number, commit
 

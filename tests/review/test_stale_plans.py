@@ -126,7 +126,7 @@ async def test_a_merge_leaves_the_result_that_allowed_it(rig, green):
     await rig.push({"NOTES.md": "x"})
     await rig.shows(head, "pending")
     rig.repo.git("merge", "-q", "--squash", head)
-    rig.forge.merge(number, "squash", rig.repo.commit())
+    rig.forge.merge(number, "squash", rig.repo.commit(message="Squashed"))
     await rig.engine.sources.refresh("infra")
     await eventually(lambda: number not in rig.reporter.pull_requests._open, "it is not listed")
     rig.previews_may_run.set()

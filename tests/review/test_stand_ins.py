@@ -42,7 +42,8 @@ def test_a_reviewed_merge_turns_green_through_a_rate_limit_and_a_lost_reply(kind
         until(lambda: is_green(head), "the plan passes", 20)
 
         repo.git("merge", "-q", "--squash", "change")
-        merged = forge.merge(number, "squash", repo.commit())
+        # With the same message, and within the same second, it would be the same commit.
+        merged = forge.merge(number, "squash", repo.commit(message="Squashed"))
         until(lambda: is_green(merged), "the merge is green", 20)
         [ours] = [note for note in forge.pulls[number].notes if note.author == forge.bot]
         assert "+     two" in ours.body
