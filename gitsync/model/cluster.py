@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from gitsync.model.errors import GitsyncError
+from gitsync.model.provider import Record
 from gitsync.model.resource import Document, Ref
 
 
@@ -47,6 +48,9 @@ class MayBeConfined(Protocol):
 class HasFallbackPlace(Protocol):
     def fallback_place(self) -> str:
         """What `locate` would last have said, for a user who may not read the place's identity."""
+
+    def is_same_object(self, first: Record, second: Record) -> bool:
+        """Whether two records, perhaps made through different targets, are of one object."""
 
 
 @runtime_checkable

@@ -48,6 +48,7 @@ class Claims:
 class _Survey:
     """The claims on one target, as they come in."""
 
+    access: Access
     renders_dropped: int
     unasked: dict[str, DesiredStack]
     tasks: dict[str, asyncio.Task[None]] = field(default_factory=dict)  # Those not done, by stack.
@@ -81,8 +82,36 @@ class ClaimsCache:
         """A pass does without a stack whose render hangs, unless it is `needed`. Previews wait."""
         offline = access is Access.OFFLINE
         names = frozenset([target]) if offline else await self._targets.same_place(target)
+        return await self._collect(
+            desired_state, names, access, needed if access is Access.APPLY else None
+        )
+
+    async def possible_claims(
+        self, desired_state: DesiredState, target: str, access: Access
+    ) -> list[Claims]:
+        """The claims on other targets that may be the same place, though that is not known."""
+        if access is Access.OFFLINE:
+            return []
+        located, unreached = await self._targets.possibly_same_place(target)
+        return [
+            await self._collect(desired_state, names, how, () if access is Access.APPLY else None)
+            for names, how in ((located, access), (unreached, Access.OFFLINE))
+            if names
+        ]
+
+    async def close(self) -> None:
+        await cancel_all(self._running)
+
+    async def _collect(
+        self,
+        desired_state: DesiredState,
+        names: frozenset[str],
+        access: Access,
+        needed: Collection[str] | None,
+    ) -> Claims:
+        """The claims on these targets. If `needed` is None, every stack is."""
         survey = self._survey(desired_state, names, access)
-        awaited = {*needed} if access is Access.APPLY else {*survey.unasked, *survey.tasks}
+        awaited = {*survey.unasked, *survey.tasks} if needed is None else {*needed}
         for name in list(survey.unasked):
             if name in awaited or name not in self._slow or self._slow[name].done():
                 adding = self._add(survey, survey.unasked.pop(name), names, access)
@@ -99,9 +128,6 @@ class ClaimsCache:
             declaring = {key: list(stacks) for key, stacks in declaring.items()}
         return Claims(declaring, broken, rendering, survey.by_namespace, survey.by_name)
 
-    async def close(self) -> None:
-        await cancel_all(self._running)
-
     async def _wait_unless_slow(self, survey: _Survey) -> None:
         """Several passes may wait for thousands of renders, so none goes through them all."""
         while True:
@@ -117,7 +143,7 @@ class ClaimsCache:
     def _note_slow(self, survey: _Survey) -> None:
         is_stuck = time.monotonic() > survey.progressed_at + _PATIENCE_SECONDS
         for name, task in survey.tasks.items():
-            if is_stuck or self._renders.waits_for_server(name):
+            if is_stuck or self._renders.waits_for_server(name, survey.access):
                 self._slow[name] = task
         survey.look_for_slow_at = time.monotonic() + len(survey.tasks) / _LOOKS_A_SECOND
 
@@ -133,7 +159,7 @@ class ClaimsCache:
         peers = {
             name: stacks[name] for name in stacks if targets & {*stacks[name].stack.settings.target}
         }
-        survey = surveys[targets, access] = _Survey(self._renders.dropped, peers)
+        survey = surveys[targets, access] = _Survey(access, self._renders.dropped, peers)
         return survey
 
     async def _add(

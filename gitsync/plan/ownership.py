@@ -13,6 +13,7 @@ from gitsync.model.resource import Ref
 from gitsync.model.state import InventoryEntry
 from gitsync.plan.claims import Claims, ClaimsCache
 from gitsync.plan.declared import Declaration, Declared
+from gitsync.plan.possible_moves import PossibleMoves
 from gitsync.plan.targets import Targets
 from gitsync.render.tool_documents import is_tool_document
 from gitsync.store.stacks import Stacks
@@ -119,6 +120,9 @@ class Ownership:
             leaving = {key: row for key, row in leaving.items() if not row.protected}
         of_other_tool = self._release_for_other_tool(leaving, inventory_diff, left_alone)
         claims = await self._claims(target for target, _ in leaving)
+        possible_moves = await self._possible_moves(leaving, claims)
+        taken = [leaving.pop(target_key) for target_key in possible_moves.taken]
+        inventory_diff.wake_on.update(possible_moves.wake_on)
         handed: dict[str, list[InventoryEntry]] = {}
         kept: list[InventoryEntry] = []
         for target_key, row in leaving.items():
@@ -148,8 +152,11 @@ class Ownership:
                         f"{some_of(rendering)} is still rendering, and may be where it moved to"
                     )
                     inventory_diff.waiting[target_key] = Wait(reason, is_move=False, is_brief=True)
+                elif wait := possible_moves.waits.get(target_key[0]):
+                    inventory_diff.waiting[target_key] = wait
         for fate, rows in (
             *((f"moving to the stack {taker}", rows) for taker, rows in handed.items()),
+            ("no longer declared, and left in place because another stack has taken it", taken),
             ("no longer declared, and kept because `prune` is off", kept),
             (
                 "no longer declared, and left in place because it is protected",
@@ -158,7 +165,22 @@ class Ownership:
         ):
             if rows:
                 inventory_diff.notes.append(f"{some_of(row.record.ref for row in rows)}: {fate}")
-        inventory_diff.release += of_other_tool
+        inventory_diff.release += [*of_other_tool, *taken]
+
+    async def _possible_moves(
+        self, leaving: Mapping[TargetKey, InventoryEntry], claims: Mapping[str, Claims]
+    ) -> PossibleMoves:
+        moves, me = PossibleMoves(self.stack.name, self.desired_state, self.store), self.stack.name
+        deleted: dict[str, list[Record]] = {}
+        for (target, key), row in leaving.items():
+            if not (row.protected or claims[target].others(key, me)):
+                deleted.setdefault(target, []).append(row.record)
+        if self.stack.settings.prune and not self.stack.pull_request:
+            for target, records in deleted.items():
+                state, provider = self.desired_state, self.targets[target]
+                for possible in await self.claims_cache.possible_claims(state, target, self.access):
+                    await moves.add(target, provider, records, possible)
+        return moves
 
     def _release_for_other_tool(
         self,

@@ -69,6 +69,23 @@ class Targets:
         names = {here, *self.other_names(here)} if here else set()
         return frozenset([name, *(other for other in alike if self._places.get(other) in names)])
 
+    async def possibly_same_place(self, name: str) -> tuple[frozenset[str], frozenset[str]]:
+        """The other targets that cannot be told apart from it: those that answer, and the rest.
+
+        A cluster that is known only by its address may have another address. A target that has
+        never answered may be anywhere.
+        """
+        own, same = self[name], await self.same_place(name)
+        others = {o for o, provider in self.providers.items() if _may_meet(own, provider)} - same
+        located = others & self._places.keys()
+        doubtful = (other for other in located if any(map(self._is_by_address, (name, other))))
+        return frozenset(doubtful), frozenset(others - located)
+
+    def _is_by_address(self, name: str) -> bool:
+        """Whether its user may not read the place's identity."""
+        is_address = self._places.get(name) == self._addresses.get(name)
+        return is_address and isinstance(self[name], HasFallbackPlace)
+
     def _note_place(self, name: str, place: str) -> None:
         provider = self[name]
         address = provider.fallback_place() if isinstance(provider, HasFallbackPlace) else place

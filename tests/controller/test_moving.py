@@ -217,3 +217,32 @@ async def test_a_held_move_is_planned_again_after_its_giver_s_repair(rig, before
     await eventually(lambda: rig.world.spec("moved") == {"n": 1}, "the giver repairs it")
     await rig.settle()
     assert rig.status("b").digest == digest
+
+
+@pytest.fixture
+async def fleet(rig):
+    """Two places of one type, each with a `shared` of its own. The second is down at the start."""
+    rig.other.group = "world"
+    rig.stacks["far"] = {"path": "far", "target": "other"}
+    far = {f"far/{name}.yaml": thing(name) for name in ("shared", "stays")}
+    await rig.apply(things("a", "shared", "moved", "gone", "stays", "too", "also") | far)
+    rig.other.is_down = True
+    await rig.follow()
+    rig.world.writes.clear()
+
+
+async def test_a_target_that_is_down_delays_no_deletion_of_what_it_has_or_lacks(rig, fleet):
+    await rig.push({"apps/a/shared.yaml": None, "apps/a/gone.yaml": None})
+    assert rig.status("a").state == "synced"
+    assert sorted(rig.world.writes) == [("delete", "gone"), ("delete", "shared")]
+
+
+async def test_deletions_wait_for_a_target_that_is_down_until_it_proves_to_be_another(rig, fleet):
+    await rig.push(
+        {"apps/a/moved.yaml": None, "far/moved.yaml": thing("moved"), "apps/a/gone.yaml": None}
+    )
+    assert (rig.status("a").state, rig.world.writes) == ("held", [])
+    rig.other.is_down = False
+    await rig.until("a", state="synced")
+    await eventually(lambda: "moved" in rig.other.objects, "it is made there")
+    assert sorted(rig.world.writes) == [("delete", "gone"), ("delete", "moved")]

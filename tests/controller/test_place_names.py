@@ -22,6 +22,9 @@ class Cluster:
     def fallback_place(self):
         return self.address
 
+    def is_same_object(self, first, second):
+        return first == second
+
 
 async def groups(targets):
     await targets.locate(targets.providers)
@@ -53,6 +56,14 @@ async def test_a_cluster_that_is_rebuilt_or_gets_another_authority():
 async def test_clusters_that_are_known_to_share_a_url_stay_apart():
     clusters = {"a": Cluster("proxy", "1"), "tenant": Cluster("proxy"), "b": Cluster("proxy", "2")}
     assert await groups(Targets(clusters, lambda ref: None)) == {"a", "b", "tenant"}
+
+
+async def test_only_a_target_that_has_named_another_cluster_is_known_to_be_elsewhere():
+    clusters = {"own": Cluster("a", "1"), "alias": Cluster("a"), "far": Cluster("b", "2")}
+    clusters |= {"by-url": Cluster("c"), "down": Cluster("d", "3", is_down=True)}
+    targets = Targets(clusters, lambda ref: None)
+    assert await targets.possibly_same_place("own") == ({"by-url"}, {"down"})
+    assert await targets.possibly_same_place("by-url") == ({"own", "alias", "far"}, {"down"})
 
 
 async def test_a_target_that_was_down_is_recognised_though_no_pass_uses_it(monkeypatch):

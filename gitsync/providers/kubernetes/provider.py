@@ -78,6 +78,9 @@ class KubernetesProvider:
     def fallback_place(self) -> str:
         return self._cluster.location.by_address
 
+    def is_same_object(self, first: Record, second: Record) -> bool:
+        return "uid" in first.memo and first.memo["uid"] == second.memo.get("uid")
+
     async def identify(
         self, resources: Sequence[Resource], scope: Scope, access: Access
     ) -> Sequence[Identity]:

@@ -1,0 +1,109 @@
+"""Moves between two targets that are one cluster, though gitsync cannot know that beforehand."""
+
+import json
+
+import pytest
+
+from tests.providers.kubernetes.harness import config_map
+from tests.providers.kubernetes.test_rights import grant
+from tests.support.kubernetes import Cluster
+from tests.support.relay import Relay
+
+
+def declared(stack, name, **data):
+    return {f"{stack}/{name}.json": json.dumps(config_map(name, **data))}
+
+
+@pytest.fixture
+def start(project, repo, namespace):
+    """Starts the stacks `old`, which has `moved`, and `new`, each on a target of its own."""
+
+    def start(**kubeconfigs):
+        targets = {n: {"type": "kubernetes", "kubeconfig": str(k)} for n, k in kubeconfigs.items()}
+        stacks = {name: {"path": name, "target": name, "namespace": namespace} for name in targets}
+        project.configure(targets=targets, stacks=stacks)
+        repo.commit(declared("old", "old") | declared("old", "moved") | declared("new", "new"))
+        project.start()
+        project.wait_for("old", state="synced")
+
+    return start
+
+
+@pytest.fixture
+def tenant_at_another_url(cluster, namespace, tmp_path):
+    grant(cluster, namespace, "tenant", "configmaps")
+    with Relay(cluster.port) as relay:
+        text = cluster.kubeconfig("tenant").read_text()
+        (path := tmp_path / "relayed").write_text(
+            text.replace(f":{cluster.port}", f":{relay.port}")
+        )
+        yield path
+
+
+MOVE = {"old/moved.json": None} | declared("new", "moved", a="2")
+
+
+@pytest.mark.parametrize("by_url", ["old", "new"])
+@pytest.mark.parametrize("is_taker_late", [True, False])
+def test_a_target_that_is_known_only_by_its_url(
+    project, repo, cluster, maps, start, tenant_at_another_url, by_url, is_taker_late
+):
+    start(**dict.fromkeys(("old", "new"), cluster.kubeconfig()) | {by_url: tenant_at_another_url})
+    project.wait_for("new", state="synced")
+    uid = cluster.get(f"{maps}/moved")["metadata"]["uid"]
+    if is_taker_late:
+        project.run("pause", "new", "--reason", "to be late")
+    commit = repo.commit(MOVE)
+    if is_taker_late:
+        message = project.wait_for("old", state="held")["message"]
+        assert "the stack new has yet to apply ConfigMap/" in message
+        project.run("resume", "new")
+    for name in ("new", "old"):
+        project.wait_for(name, state="synced", applied_revision=commit)
+    project.run("sync")
+    live = cluster.get(f"{maps}/moved")
+    assert (live["metadata"]["uid"], live["data"]) == (uid, {"a": "2"})
+    assert live["metadata"]["annotations"]["gitsync/stack"] == "new"
+
+
+def test_an_object_that_both_stacks_had_stays_when_its_last_writer_drops_it(
+    project, repo, cluster, maps, start, tenant_at_another_url
+):
+    start(old=tenant_at_another_url, new=cluster.kubeconfig())
+    uid = cluster.get(f"{maps}/moved")["metadata"]["uid"]
+    project.run("pause", "old", "--reason", "to let the other write")
+    project.wait_for("new", state="synced", applied_revision=repo.commit(declared("new", "moved")))
+    project.run("pause", "new", "--reason", "to let the other write")
+    project.run("resume", "old")
+    project.run("sync", "old")
+    assert cluster.get(f"{maps}/moved")["metadata"]["annotations"]["gitsync/stack"] == "old"
+    project.wait_for("old", state="synced", applied_revision=repo.commit({"old/moved.json": None}))
+    assert cluster.get(f"{maps}/moved")["metadata"]["uid"] == uid
+
+
+def test_two_clusters_that_are_known_only_by_their_urls_delete_apart(
+    project, repo, cluster, namespace, maps, start, processes
+):
+    second = Cluster(processes)
+    second.api("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
+    for each in (cluster, second):
+        grant(each, namespace, "tenant", "configmaps")
+    start(old=cluster.kubeconfig("tenant"), new=second.kubeconfig("tenant"))
+    project.wait_for("new", state="synced", applied_revision=repo.commit(declared("new", "moved")))
+    project.run("pause", "new", "--reason", "to show that nothing waits for it")
+    project.wait_for("old", state="synced", applied_revision=repo.commit({"old/moved.json": None}))
+    assert [each.api("GET", f"{maps}/moved")[0] for each in (cluster, second)] == [404, 200]
+
+
+def test_a_new_target_whose_token_is_wrong_at_first(project, repo, cluster, maps, start, tmp_path):
+    right = cluster.kubeconfig().read_text()
+    (kubeconfig := tmp_path / "new").write_text(right.replace("agent-token", "mistyped"))
+    start(old=cluster.kubeconfig(), new=kubeconfig)
+    uid = cluster.get(f"{maps}/moved")["metadata"]["uid"]
+    commit = repo.commit(MOVE)
+    assert "the stack new has yet to apply" in project.wait_for("old", state="held")["message"]
+    kubeconfig.write_text(right)
+    for name in ("new", "old"):
+        project.wait_for(name, state="synced", applied_revision=commit)
+    live = cluster.get(f"{maps}/moved")
+    assert (live["metadata"]["uid"], live["data"]) == (uid, {"a": "2"})
