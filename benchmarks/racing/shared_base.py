@@ -27,6 +27,7 @@ def measure(overlays: int) -> Json:
         floor = CommitFloor(arena)
         arena.time_cold(agent)
         arena.put(_floors_deployments(workload, 1))
+        _make_default_accounts(arena)
         for release in range(2, 2 + _ROUNDS):
             arena.roll_out()
             arena.settle(agent)
@@ -45,6 +46,13 @@ def measure(overlays: int) -> Json:
             rounds.append(taken | floors | {"floor_render_s": applied["render_s"]})
     medians = {name: median(taken[name] for taken in rounds) for name in rounds[0]}
     return {"stacks": overlays, "objects": workload.size, "rounds": rounds, **medians}
+
+
+def _make_default_accounts(arena: Arena) -> None:
+    """As a controller would. The API server waits over a second for one before it admits a Pod."""
+    for name in arena.workload.names:
+        path = f"/api/v1/namespaces/{name}/serviceaccounts"
+        arena.referee.http.post(path, json={"metadata": {"name": "default"}}).raise_for_status()
 
 
 def _time_plan(
