@@ -74,6 +74,8 @@ class Scene:
         """Values by name. Nothing that was seen before may have been made anew."""
         found = {live["metadata"]["name"]: live for live in self.cluster.get(self.path)["items"]}
         found.pop("kube-root-ca.crt", None)  # A controller's.
+        if any("hook-" in name for name in found):  # A much later revision may get its name again.
+            self.uids = {n: uid for n, uid in self.uids.items() if n in found or "hook-" not in n}
         for name, live in found.items():
             uid = live["metadata"]["uid"]
             assert self.uids.setdefault(name, uid) == uid, f"{name} was recreated"
