@@ -30,9 +30,11 @@ class CasualtyGate:
             request.access,
             needed={owner.stack for owner in owners.values()},
         )
+        takers = schedule.inventory_diff.takers_elsewhere
         reasons, wake_on = [], set()
         for taken in casualties:
             owner, keepers = owners.get((place, taken.key)), claims.declaring.get(taken.key)
+            keepers = keepers or takers.get((change.target, taken.key))
             if owner and not keepers and self._is_environment(owner.stack):
                 continue
             if owner and not keepers and not self._lets_go(request, owner.stack, claims):

@@ -52,6 +52,9 @@ class HasFallbackPlace(Protocol):
     def is_same_object(self, first: Record, second: Record) -> bool:
         """Whether two records, perhaps made through different targets, are of one object."""
 
+    async def has_object(self, record: Record) -> bool:
+        """Whether that very object is here now. The record may be another target's."""
+
 
 @runtime_checkable
 class Inspectable(Protocol):

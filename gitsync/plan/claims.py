@@ -1,6 +1,7 @@
 """What all the stacks on a target declare. Moves, conflicts and deletions are judged by it."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections import defaultdict
@@ -72,8 +73,9 @@ class ClaimsCache:
         self._renders = renders
         self._declarations = declarations
         self._kept: WeakKeyDictionary[DesiredState, dict[object, _Survey]] = WeakKeyDictionary()
-        # By stack: the render that a pass has given up waiting for.
-        self._slow: dict[str, asyncio.Task[None]] = {}
+        # By stack: the render that a pass has given up waiting for. Offline, it may not be slow.
+        self._slow_online: dict[str, asyncio.Task[None]] = {}
+        self._slow_offline: dict[str, asyncio.Task[None]] = {}
         self._running: set[asyncio.Task[None]] = set()
 
     async def claims(
@@ -86,18 +88,22 @@ class ClaimsCache:
             desired_state, names, access, needed if access is Access.APPLY else None
         )
 
-    async def possible_claims(
-        self, desired_state: DesiredState, target: str, access: Access
-    ) -> list[Claims]:
-        """The claims on other targets that may be the same place, though that is not known."""
-        if access is Access.OFFLINE:
-            return []
-        located, unreached = await self._targets.possibly_same_place(target)
-        return [
-            await self._collect(desired_state, names, how, () if access is Access.APPLY else None)
-            for names, how in ((located, access), (unreached, Access.OFFLINE))
-            if names
-        ]
+    async def claims_on(
+        self,
+        desired_state: DesiredState,
+        target: str,
+        access: Access,
+        asker: Access | None = None,
+        *,
+        is_hurried: bool = False,
+    ) -> Claims:
+        """The claims through this target alone. `asker` is the plan's access, if that differs.
+
+        If it `is_hurried`, whatever does not render at once is reported as `rendering`.
+        """
+        needed = () if is_hurried or (asker or access) is Access.APPLY else None
+        patience = SLOW_SECONDS if is_hurried else None
+        return await self._collect(desired_state, frozenset([target]), access, needed, patience)
 
     async def close(self) -> None:
         await cancel_all(self._running)
@@ -108,12 +114,14 @@ class ClaimsCache:
         names: frozenset[str],
         access: Access,
         needed: Collection[str] | None,
+        patience: float | None = None,
     ) -> Claims:
         """The claims on these targets. If `needed` is None, every stack is."""
         survey = self._survey(desired_state, names, access)
         awaited = {*survey.unasked, *survey.tasks} if needed is None else {*needed}
+        slow = self._slow(access)
         for name in list(survey.unasked):
-            if name in awaited or name not in self._slow or self._slow[name].done():
+            if name in awaited or name not in slow or slow[name].done():
                 adding = self._add(survey, survey.unasked.pop(name), names, access)
                 task = survey.tasks[name] = asyncio.create_task(adding)
                 survey.progressed_at = time.monotonic()
@@ -122,20 +130,24 @@ class ClaimsCache:
         if tasks := [survey.tasks[name] for name in awaited & survey.tasks.keys()]:
             with remote_call():
                 await asyncio.wait(tasks)
-        await self._wait_unless_slow(survey)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                await self._wait_unless_slow(survey)
         declaring, broken = survey.declaring, sorted(survey.broken)
         if rendering := sorted({*survey.tasks, *survey.unasked}):
             declaring = {key: list(stacks) for key, stacks in declaring.items()}
         return Claims(declaring, broken, rendering, survey.by_namespace, survey.by_name)
 
+    def _slow(self, access: Access) -> dict[str, asyncio.Task[None]]:
+        return self._slow_offline if access is Access.OFFLINE else self._slow_online
+
     async def _wait_unless_slow(self, survey: _Survey) -> None:
         """Several passes may wait for thousands of renders, so none goes through them all."""
+        slow = self._slow(survey.access)
         while True:
             if time.monotonic() >= survey.look_for_slow_at:
                 self._note_slow(survey)
-            usual = (
-                task for name, task in reversed(survey.tasks.items()) if name not in self._slow
-            )
+            usual = (task for name, task in reversed(survey.tasks.items()) if name not in slow)
             if (last_in_line := next(usual, None)) is None:
                 return
             await asyncio.wait([last_in_line], timeout=SLOW_SECONDS / 2)
@@ -144,7 +156,7 @@ class ClaimsCache:
         is_stuck = time.monotonic() > survey.progressed_at + _PATIENCE_SECONDS
         for name, task in survey.tasks.items():
             if is_stuck or self._renders.waits_for_server(name, survey.access):
-                self._slow[name] = task
+                self._slow(survey.access)[name] = task
         survey.look_for_slow_at = time.monotonic() + len(survey.tasks) / _LOOKS_A_SECOND
 
     def _survey(
@@ -200,7 +212,7 @@ class ClaimsCache:
             if isinstance(error, GitsyncError) and error.needs and not upstream:
                 survey.lacking[name] = peer, error.needs
             return
-        self._slow.pop(name, None)
+        self._slow(access).pop(name, None)
         if rendered.awaited_values:  # Anything may be moving into such a release.
             survey.broken.append(name)
         providers = {

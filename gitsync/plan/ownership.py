@@ -41,6 +41,8 @@ class InventoryDiff:
     waiting: dict[TargetKey, Wait] = field(default_factory=dict)  # Among `remove`.
     # No longer declared, and kept for another stack that declares them or might.
     moving: list[TargetKey] = field(default_factory=list)
+    # The stacks that declare these very objects, through what proved to be a target for this place.
+    takers_elsewhere: dict[TargetKey, list[str]] = field(default_factory=dict)
     # Protected: given up, never deleted.
     release: list[InventoryEntry] = field(default_factory=list)
     # Among `owned`, for a preview: presumed, on a target that can plan nothing without a record.
@@ -123,10 +125,12 @@ class Ownership:
         possible_moves = await self._possible_moves(leaving, claims)
         taken = [leaving.pop(target_key) for target_key in possible_moves.taken]
         inventory_diff.wake_on.update(possible_moves.wake_on)
+        inventory_diff.takers_elsewhere = possible_moves.takers
         handed: dict[str, list[InventoryEntry]] = {}
         kept: list[InventoryEntry] = []
         for target_key, row in leaving.items():
             takers = claims[target_key[0]].others(target_key[1], self.stack.name)
+            takers += possible_moves.takers.get(target_key, ())
             broken, rendering = (
                 [name for name in names if name != self.stack.name and not pull_request]
                 for names in (claims[target_key[0]].broken, claims[target_key[0]].rendering)
@@ -170,16 +174,17 @@ class Ownership:
     async def _possible_moves(
         self, leaving: Mapping[TargetKey, InventoryEntry], claims: Mapping[str, Claims]
     ) -> PossibleMoves:
-        moves, me = PossibleMoves(self.stack.name, self.desired_state, self.store), self.stack.name
+        me = self.stack.name
+        moves = PossibleMoves(
+            me, self.desired_state, self.access, self.targets, self.claims_cache, self.store
+        )
         deleted: dict[str, list[Record]] = {}
         for (target, key), row in leaving.items():
             if not (row.protected or claims[target].others(key, me)):
                 deleted.setdefault(target, []).append(row.record)
-        if self.stack.settings.prune and not self.stack.pull_request:
+        if self.stack.settings.prune and self.places and not self.stack.pull_request:
             for target, records in deleted.items():
-                state, provider = self.desired_state, self.targets[target]
-                for possible in await self.claims_cache.possible_claims(state, target, self.access):
-                    await moves.add(target, provider, records, possible)
+                await moves.add(target, records)
         return moves
 
     def _release_for_other_tool(

@@ -2,18 +2,20 @@
 
 Two targets can be one cluster without gitsync knowing: one has never answered, or is known only
 by its URL. A move between their stacks then looks like a deletion here and a creation there. So
-the deletion waits until the other stack has applied the resource, which shows if it is this object.
+the other target is asked for the object. If it cannot say, the deletion waits until the other
+stack has applied the resource, which shows if it is this object.
 """
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gitsync.discovery.desired import DesiredState
 from gitsync.model.change import Key
-from gitsync.model.cluster import HasFallbackPlace
 from gitsync.model.plan import TargetKey, Wait, some_of
-from gitsync.model.provider import Provider, Record
-from gitsync.plan.claims import Claims
+from gitsync.model.provider import Access, Record
+from gitsync.plan.claims import Claims, ClaimsCache
+from gitsync.plan.targets import Sight, Targets
 from gitsync.store.stacks import Stacks
 
 
@@ -23,39 +25,87 @@ class PossibleMoves:
 
     stack: str
     desired_state: DesiredState
+    access: Access
+    targets: Targets
+    claims_cache: ClaimsCache
     store: Stacks
     # By target. All its deletions wait, as a Namespace or an owner would take the resource along.
     waits: dict[str, Wait] = field(default_factory=dict)
-    taken: set[TargetKey] = field(default_factory=set)  # Another stack has this very object now.
+    # The stacks that declare this very object, through another target.
+    takers: dict[TargetKey, list[str]] = field(default_factory=dict)
+    taken: set[TargetKey] = field(default_factory=set)  # Those that such a stack has applied.
     wake_on: set[str] = field(default_factory=set)
-    _records: dict[str, Mapping[Key, Record]] = field(default_factory=dict)  # By stack.
 
-    async def add(
-        self, target: str, provider: Provider, deleted: Sequence[Record], claims: Claims
+    async def add(self, target: str, deleted: Sequence[Record]) -> None:
+        """Compares what would be deleted from `target` with the claims on other targets."""
+        located, unreached = await self.targets.possibly_same_place(target)
+        others = sorted(located | unreached)
+        surveys = (self._survey(target, other, deleted[0], other in located) for other in others)
+        for other, (sight, found) in zip(others, await asyncio.gather(*surveys), strict=True):
+            for claims in found:
+                await self._compare(target, other, deleted, claims, sight)
+            if found:
+                self._wait_for_unknown(target, found, sight)
+
+    async def _survey(
+        self, target: str, other: str, sample: Record, is_located: bool
+    ) -> tuple[Sight, list[Claims]]:
+        """The claims on `other`. What cannot be rendered with its cluster is rendered without."""
+        claims_on, state = self.claims_cache.claims_on, self.desired_state
+        sight, found = Sight.SILENT, []
+        if is_located:
+            claims = await claims_on(state, other, self.access, is_hurried=True)
+            if not claims.unknown:
+                return Sight.UNKNOWN, [claims]
+            sight = await self.targets.look_through(other, target, sample)
+            if sight is Sight.ELSEWHERE:
+                return sight, []
+            if sight is not Sight.SILENT:
+                found.append(await claims_on(state, other, self.access))
+        if not found or found[0].broken:
+            found.append(await claims_on(state, other, Access.OFFLINE, self.access))
+        return sight, found
+
+    async def _compare(
+        self, target: str, other: str, deleted: Sequence[Record], claims: Claims, sight: Sight
     ) -> None:
-        """Compares what would be deleted from `target` with the claims on other targets.
-
-        A stack there that fails to render is passed over, or one bad commit would hold the
-        deletions of a whole fleet.
-        """
+        applied: dict[str, Mapping[Key, Record]] = {}
+        unapplied: list[tuple[Record, str]] = []
         for record in deleted:
-            for other in self._declaring(record, claims):
-                theirs = (await self._applied_by(other)).get(record.key)
-                if theirs is None:
-                    reason = (
-                        f"the stack {other} has yet to apply {record.ref}, "
-                        "on a target that may be the same as this one"
-                    )
-                    self.waits.setdefault(target, Wait(reason, is_move=False))
-                    self.wake_on.add(other)
-                elif isinstance(provider, HasFallbackPlace) and provider.is_same_object(
-                    record, theirs
-                ):
+            for stack in self._declaring(record, claims):
+                if stack not in applied:
+                    applied[stack] = await self._applied_by(stack, other)
+                if (theirs := applied[stack].get(record.key)) is None:
+                    unapplied.append((record, stack))
+                elif self.targets.is_same_object(target, record, theirs):
+                    self.takers.setdefault((target, record.key), []).append(stack)
                     self.taken.add((target, record.key))
-        if rendering := [name for name in claims.rendering if name != self.stack]:
+        if unapplied and sight is Sight.UNKNOWN:
+            sight = await self.targets.look_through(other, target, unapplied[0][0])
+        for record, stack in unapplied if sight is not Sight.ELSEWHERE else ():
+            if sight is Sight.SAME:
+                self.takers.setdefault((target, record.key), []).append(stack)
+            elif self.desired_state.stacks[stack].stack.settings.mode == "apply":
+                reason = (
+                    f"the stack {stack} has yet to apply {record.ref}, "
+                    f"and its target {other} may be the same place as {target}"
+                )
+                self._wait(target, Wait(reason, is_move=False), [stack])
+
+    def _wait_for_unknown(self, target: str, found: Sequence[Claims], sight: Sight) -> None:
+        """A broken stack counts only on the same cluster, or it would hold a whole fleet."""
+        broken = [name for name in found[0].broken if name != self.stack]
+        if broken and sight is Sight.SAME:
+            reason = f"{some_of(broken)} fails to render, and may be where it moved to"
+            self._wait(target, Wait(reason, is_move=False), broken)
+        if rendering := sorted({n for claims in found for n in claims.rendering} - {self.stack}):
             reason = f"{some_of(rendering)} is still rendering, and may be where it moved to"
-            self.waits.setdefault(target, Wait(reason, is_move=False, is_brief=True))
-            self.wake_on.update(rendering)
+            self._wait(target, Wait(reason, is_move=False, is_brief=True), rendering)
+
+    def _wait(self, target: str, wait: Wait, stacks: Sequence[str]) -> None:
+        if target not in self.waits or (self.waits[target].is_brief and not wait.is_brief):
+            self.waits[target] = wait
+        self.wake_on.update(stacks)
 
     def _declaring(self, record: Record, claims: Claims) -> list[str]:
         """Without its cluster, a custom kind that has no namespace is presumed to have one."""
@@ -63,11 +113,9 @@ class PossibleMoves:
         if ref.namespace is None:
             namesakes = claims.by_name.get((ref.kind, ref.name), ())
             names |= {name for name, declared in namesakes if declared.ref.group == ref.group}
-        stacks = self.desired_state.stacks
-        return sorted(n for n in names - {self.stack} if stacks[n].stack.settings.mode == "apply")
+        return sorted(names - {self.stack})
 
-    async def _applied_by(self, stack: str) -> Mapping[Key, Record]:
-        if stack not in self._records:
-            records = (row.record for row in (await self.store.load(stack)).owned)
-            self._records[stack] = {record.key: record for record in records if record.confirmed}
-        return self._records[stack]
+    async def _applied_by(self, stack: str, target: str) -> Mapping[Key, Record]:
+        """What it has applied through a former target says nothing about this one."""
+        rows = (await self.store.load(stack)).owned
+        return {r.record.key: r.record for r in rows if r.record.confirmed and r.target == target}

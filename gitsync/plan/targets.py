@@ -4,17 +4,28 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from enum import Enum, auto
 from typing import NamedTuple
 
 from gitsync.model.checks import HealthRule, TakesHealthRules
 from gitsync.model.cluster import HasFallbackPlace, MayBeConfined
-from gitsync.model.errors import GitsyncError
-from gitsync.model.provider import Provider
+from gitsync.model.errors import GitsyncError, TemporaryError
+from gitsync.model.provider import Provider, Record
 from gitsync.model.resource import Ref
 from gitsync.model.wording import did_you_mean
-from gitsync.system.slots import SLOW_SECONDS
+from gitsync.system.slots import SLOW_SECONDS, remote_call
 
 _LOCATE_SECONDS = 5
+_LOOK_SECONDS = 2
+
+
+class Sight(Enum):
+    """What is learnt of a target by asking it for another target's object."""
+
+    SAME = auto()  # It has that very object, so the two are one place.
+    ELSEWHERE = auto()
+    UNKNOWN = auto()  # Its user may not read the object, or the object is gone.
+    SILENT = auto()  # It does not answer.
 
 
 class _Attempt(NamedTuple):
@@ -36,6 +47,7 @@ class Targets:
         self._other_names: Mapping[str, Collection[str]] = {}
         self._has_moved = False  # Some target has, since the names were paired.
         self._locating: dict[str, _Attempt] = {}
+        self._silent: set[str] = set()  # When last asked for another target's object.
         for provider in providers.values():
             if isinstance(provider, TakesHealthRules):
                 provider.use_health_rules(health_rules)
@@ -80,6 +92,34 @@ class Targets:
         located = others & self._places.keys()
         doubtful = (other for other in located if any(map(self._is_by_address, (name, other))))
         return frozenset(doubtful), frozenset(others - located)
+
+    def is_same_object(self, name: str, ours: Record, theirs: Record) -> bool:
+        provider = self[name]
+        return isinstance(provider, HasFallbackPlace) and provider.is_same_object(ours, theirs)
+
+    async def look_through(self, other: str, name: str, record: Record) -> Sight:
+        """Asks `other` for an object of `name`. If it was silent last time, it gets less time."""
+        own, theirs = self[name], self[other]
+        if not (isinstance(own, HasFallbackPlace) and isinstance(theirs, HasFallbackPlace)):
+            return Sight.UNKNOWN
+        patience = SLOW_SECONDS if other in self._silent else _LOOK_SECONDS
+        try:
+            with remote_call():
+                async with asyncio.timeout(patience):
+                    is_there = await theirs.has_object(record)
+        except (TemporaryError, TimeoutError):
+            self._silent.add(other)
+            return Sight.SILENT
+        except GitsyncError:
+            self._silent.discard(other)
+            return Sight.UNKNOWN
+        self._silent.discard(other)
+        if is_there:
+            return Sight.SAME
+        with contextlib.suppress(GitsyncError):
+            if await own.has_object(record):
+                return Sight.ELSEWHERE
+        return Sight.UNKNOWN
 
     def _is_by_address(self, name: str) -> bool:
         """Whether its user may not read the place's identity."""

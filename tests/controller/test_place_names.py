@@ -25,6 +25,9 @@ class Cluster:
     def is_same_object(self, first, second):
         return first == second
 
+    async def has_object(self, record):
+        return False
+
 
 async def groups(targets):
     await targets.locate(targets.providers)

@@ -81,6 +81,10 @@ class KubernetesProvider:
     def is_same_object(self, first: Record, second: Record) -> bool:
         return "uid" in first.memo and first.memo["uid"] == second.memo.get("uid")
 
+    async def has_object(self, record: Record) -> bool:
+        live = await self.read(Scope(""), record)
+        return live is not None and live["metadata"]["uid"] == record.memo.get("uid", "")
+
     async def identify(
         self, resources: Sequence[Resource], scope: Scope, access: Access
     ) -> Sequence[Identity]:

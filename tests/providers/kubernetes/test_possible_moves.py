@@ -7,6 +7,7 @@ import pytest
 from tests.providers.kubernetes.harness import config_map
 from tests.providers.kubernetes.test_rights import grant
 from tests.support.kubernetes import Cluster
+from tests.support.processes import until
 from tests.support.relay import Relay
 
 
@@ -18,26 +19,45 @@ def declared(stack, name, **data):
 def start(project, repo, namespace):
     """Starts the stacks `old`, which has `moved`, and `new`, each on a target of its own."""
 
-    def start(**kubeconfigs):
+    def start(files=None, settings=None, **kubeconfigs):
         targets = {n: {"type": "kubernetes", "kubeconfig": str(k)} for n, k in kubeconfigs.items()}
         stacks = {name: {"path": name, "target": name, "namespace": namespace} for name in targets}
+        stacks["new"] |= settings or {}
         project.configure(targets=targets, stacks=stacks)
+        if files:
+            repo.commit(files)
         repo.commit(declared("old", "old") | declared("old", "moved") | declared("new", "new"))
-        project.start()
+        agent = project.start()
         project.wait_for("old", state="synced")
+        return agent
 
     return start
 
 
+def through(relay, cluster, path):
+    text = cluster.kubeconfig("tenant").read_text()
+    path.write_text(text.replace(f":{cluster.port}", f":{relay.port}"))
+    return path
+
+
 @pytest.fixture
-def tenant_at_another_url(cluster, namespace, tmp_path):
-    grant(cluster, namespace, "tenant", "configmaps")
+def relay(cluster):
     with Relay(cluster.port) as relay:
-        text = cluster.kubeconfig("tenant").read_text()
-        (path := tmp_path / "relayed").write_text(
-            text.replace(f":{cluster.port}", f":{relay.port}")
-        )
-        yield path
+        yield relay
+
+
+@pytest.fixture
+def tenant_at_another_url(cluster, namespace, relay, tmp_path):
+    grant(cluster, namespace, "tenant", "configmaps")
+    return through(relay, cluster, tmp_path / "relayed")
+
+
+def chart(stack):
+    return {f"{stack}/Chart.yaml": "apiVersion: v2\nname: shop\nversion: 1.0.0\n"}
+
+
+def template(stack, name, **data):
+    return {f"{stack}/templates/{name}.yaml": json.dumps(config_map(name, **data))}
 
 
 MOVE = {"old/moved.json": None} | declared("new", "moved", a="2")
@@ -55,8 +75,8 @@ def test_a_target_that_is_known_only_by_its_url(
         project.run("pause", "new", "--reason", "to be late")
     commit = repo.commit(MOVE)
     if is_taker_late:
-        message = project.wait_for("old", state="held")["message"]
-        assert "the stack new has yet to apply ConfigMap/" in message
+        [note] = project.wait_for("old", state="synced", applied_revision=commit)["notes"]
+        assert note.endswith("/moved: moving to the stack new")
         project.run("resume", "new")
     for name in ("new", "old"):
         project.wait_for(name, state="synced", applied_revision=commit)
@@ -88,11 +108,16 @@ def test_two_clusters_that_are_known_only_by_their_urls_delete_apart(
     second.api("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
     for each in (cluster, second):
         grant(each, namespace, "tenant", "configmaps")
-    start(old=cluster.kubeconfig("tenant"), new=second.kubeconfig("tenant"))
+    start(
+        declared("old", "stays"), old=cluster.kubeconfig("tenant"), new=second.kubeconfig("tenant")
+    )
     project.wait_for("new", state="synced", applied_revision=repo.commit(declared("new", "moved")))
     project.run("pause", "new", "--reason", "to show that nothing waits for it")
     project.wait_for("old", state="synced", applied_revision=repo.commit({"old/moved.json": None}))
     assert [each.api("GET", f"{maps}/moved")[0] for each in (cluster, second)] == [404, 200]
+    commit = repo.commit({"old/old.json": None} | declared("new", "old"))
+    project.wait_for("old", state="synced", applied_revision=commit)
+    assert cluster.get(f"{maps}/old") is None  # Though `new` has yet to apply its own.
 
 
 def test_a_new_target_whose_token_is_wrong_at_first(project, repo, cluster, maps, start, tmp_path):
@@ -107,3 +132,55 @@ def test_a_new_target_whose_token_is_wrong_at_first(project, repo, cluster, maps
         project.wait_for(name, state="synced", applied_revision=commit)
     live = cluster.get(f"{maps}/moved")
     assert (live["metadata"]["uid"], live["data"]) == (uid, {"a": "2"})
+
+
+def test_the_new_stack_depends_on_the_old_one(
+    project, repo, cluster, maps, start, tenant_at_another_url
+):
+    start(settings={"depends_on": ["old"]}, old=cluster.kubeconfig(), new=tenant_at_another_url)
+    uid = cluster.get(f"{maps}/moved")["metadata"]["uid"]
+    project.wait_for("new", state="synced", applied_revision=repo.commit(MOVE))
+    live = cluster.get(f"{maps}/moved")
+    assert (live["metadata"]["uid"], live["data"]) == (uid, {"a": "2"})
+
+
+@pytest.mark.parametrize(
+    ("settings", "files", "reason"),
+    [
+        ({"mode": "observe"}, {}, "the stack new declares it, and has not taken it over"),
+        ({}, {"new/typo.yaml": "a: ["}, "new fails to render, and may be where it moved to"),
+    ],
+)
+def test_the_new_stack_cannot_take_it(
+    project, repo, cluster, maps, start, tenant_at_another_url, settings, files, reason
+):
+    start(settings=settings, old=cluster.kubeconfig(), new=tenant_at_another_url)
+    repo.commit(MOVE | files)
+    held = project.wait_for("old", state="held")
+    assert reason in held["message"]
+    assert cluster.get(f"{maps}/moved")
+    project.run("approve", "old", held["digest"])
+    project.wait_for("old", state="synced")
+    assert cluster.get(f"{maps}/moved") is None
+
+
+def looks_up(name):
+    """A template that cannot be rendered for its cluster unless that answers."""
+    lookup = f'{{{{ lookup "v1" "ConfigMap" .Release.Namespace "{name}" | len }}}}'
+    return {"new/templates/asks.yaml": json.dumps(config_map("asks", a="@")).replace("@", lookup)}
+
+
+@pytest.mark.parametrize("hangs", [True, False])
+def test_a_chart_s_target_stops_answering(
+    project, repo, cluster, maps, start, relay, tenant_at_another_url, hangs
+):
+    files = chart("new") | looks_up("first") | declared("old", "gone")
+    start(files, old=cluster.kubeconfig(), new=tenant_at_another_url)
+    project.wait_for("new", state="synced")
+    relay.hang() if hangs else relay.__exit__()
+    commit = repo.commit({"old/gone.json": None} | looks_up("second"))
+    until(lambda: not cluster.get(f"{maps}/gone"), "an ordinary deletion", seconds=9)
+    project.wait_for("old", state="synced", applied_revision=commit)
+    repo.commit({"old/moved.json": None} | template("new", "moved"))
+    assert "the stack new has yet to apply" in project.wait_for("old", state="held")["message"]
+    assert cluster.get(f"{maps}/moved")
