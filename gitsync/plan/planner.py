@@ -23,12 +23,13 @@ from gitsync.plan.annotations import Phase
 from gitsync.plan.branch_changes import changed_hooks, presume_owned, take_unverifiable_deletions
 from gitsync.plan.claims import ClaimsCache
 from gitsync.plan.declarations import Declarations
-from gitsync.plan.declared import Declaration, Uninstall
+from gitsync.plan.declared import Declaration, Declared, Uninstall
 from gitsync.plan.environments import without_losses_of_environments
 from gitsync.plan.former_secrets import FormerSecrets, without_possible_secrets
 from gitsync.plan.helm_releases import HelmReleases, release_in_words
 from gitsync.plan.late_values import LateValues
 from gitsync.plan.ownership import InventoryDiff, Ownership
+from gitsync.plan.possible_moves import taken_elsewhere
 from gitsync.plan.request import PlanRequest as PlanRequest
 from gitsync.plan.steps import PlannedStep, StepPlanner
 from gitsync.plan.targets import Targets
@@ -184,6 +185,10 @@ class Planner:
         ]
         unverified = take_unverifiable_deletions(inventory_diff)
         steps = [] if offline else await self._steps(request, declaration, inventory_diff, rollout)
+        if request.is_repair and (moved := await self._moved(request, inventory_diff, steps)):
+            gone = {declared for key, declared in declaration.by_key.items() if key in moved}
+            declaration = _without(declaration, gone)
+            steps = await self._steps(request, declaration, inventory_diff, rollout)
         if rollout and not request.has_begun and _have_hooks_run(request, declaration, steps):
             events = dict.fromkeys(rollout.helm_events, HelmEvent.NONE)
             rollout = replace(rollout, only_deletes=True, helm_events=events, helm_runs={})
@@ -341,18 +346,15 @@ class Planner:
             for target in {declared.target for declared in unowned.values()}:
                 await self.targets.same_place(target)  # So that the store knows its other name.
             gone = {unowned[key] for key in await self.store.owners(unowned)} if unowned else set()
-        stages = tuple(
-            replace(
-                stage, members=tuple(declared for declared in stage.members if declared not in gone)
-            )
-            for stage in declaration.stages
-        )
-        by_key = {
-            target_key: declared
-            for target_key, declared in declaration.by_key.items()
-            if declared not in gone
-        }
-        return replace(declaration, by_key=by_key, stages=stages)
+        return _without(declaration, gone)
+
+    async def _moved(
+        self, request: PlanRequest, inventory_diff: InventoryDiff, steps: Sequence[PlannedStep]
+    ) -> set[TargetKey]:
+        """What looks like drift, and is another stack's work through a target of its own."""
+        changed = {target_key_of(change) for step in steps for change in step.changes}
+        rows = {key: inventory_diff.owned[key] for key in changed & inventory_diff.owned.keys()}
+        return await taken_elsewhere(self.targets, self.store, request.stack.name, rows)
 
     def _outputs_read(self, request: PlanRequest, declaration: Declaration) -> dict[TargetKey, str]:
         digests = {
@@ -386,6 +388,21 @@ class Planner:
         )
         digest = self.renders.digest_of([plan.stack, plan.render_digest, plan.places, material])
         return digest[:_DIGEST_LENGTH]
+
+
+def _without(declaration: Declaration, gone: Collection[Declared]) -> Declaration:
+    stages = tuple(
+        replace(
+            stage, members=tuple(declared for declared in stage.members if declared not in gone)
+        )
+        for stage in declaration.stages
+    )
+    by_key = {
+        target_key: declared
+        for target_key, declared in declaration.by_key.items()
+        if declared not in gone
+    }
+    return replace(declaration, by_key=by_key, stages=stages)
 
 
 def _rollout(request: PlanRequest, inventory_diff: InventoryDiff) -> Rollout | None:

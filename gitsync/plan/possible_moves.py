@@ -7,13 +7,14 @@ stack has applied the resource, which shows if it is this object.
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gitsync.discovery.desired import DesiredState
 from gitsync.model.change import Key
 from gitsync.model.plan import TargetKey, Wait, some_of
 from gitsync.model.provider import Access, Record
+from gitsync.model.state import InventoryEntry
 from gitsync.plan.claims import Claims, ClaimsCache
 from gitsync.plan.targets import Sight, Targets
 from gitsync.store.stacks import Stacks
@@ -119,3 +120,35 @@ class PossibleMoves:
         """What it has applied through a former target says nothing about this one."""
         rows = (await self.store.load(stack)).owned
         return {r.record.key: r.record for r in rows if r.record.confirmed and r.target == target}
+
+
+async def rows_elsewhere(
+    targets: Targets, store: Stacks, target: str, keys: Collection[Key]
+) -> list[InventoryEntry]:
+    """The rows with these keys in the places that may be `target`'s own under another name."""
+    places = set(targets.doubtful_places(target).values())
+    location_keys = {(place, key) for place in places for key in keys}
+    return list((await store.owners(location_keys)).values()) if location_keys else []
+
+
+async def taken_elsewhere(
+    targets: Targets, store: Stacks, stack: str, owned: Mapping[TargetKey, InventoryEntry]
+) -> set[TargetKey]:
+    """Those of a stack's objects that another stack has written, or is writing, as its own."""
+    taken = set()
+    for target in {target for target, _ in owned}:
+        ours = {key: row.record for (at, key), row in owned.items() if at == target}
+        sights: dict[str, Sight] = {}
+        for row in await rows_elsewhere(targets, store, target, ours):
+            record = ours[row.record.key]
+            if row.stack == stack or row.target not in targets.providers:
+                continue
+            if row.record.confirmed:
+                is_same = targets.is_same_object(target, record, row.record)
+            else:
+                if row.target not in sights:
+                    sights[row.target] = await targets.look_through(row.target, target, record)
+                is_same = sights[row.target] is Sight.SAME
+            if is_same:
+                taken.add((target, record.key))
+    return taken

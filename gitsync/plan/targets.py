@@ -90,8 +90,16 @@ class Targets:
         own, same = self[name], await self.same_place(name)
         others = {o for o, provider in self.providers.items() if _may_meet(own, provider)} - same
         located = others & self._places.keys()
-        doubtful = (other for other in located if any(map(self._is_by_address, (name, other))))
-        return frozenset(doubtful), frozenset(others - located)
+        return frozenset(located & self.doubtful_places(name).keys()), frozenset(others - located)
+
+    def doubtful_places(self, name: str) -> dict[str, str]:
+        """By target, the places that may be its own under another name. It asks no target."""
+        return {
+            other: place
+            for other, place in self._places.items()
+            if place != self._places.get(name) and _may_meet(self[name], self[other])
+            if self._is_by_address(name) or self._is_by_address(other)
+        }
 
     def is_same_object(self, name: str, ours: Record, theirs: Record) -> bool:
         provider = self[name]

@@ -184,3 +184,22 @@ def test_a_chart_s_target_stops_answering(
     repo.commit({"old/moved.json": None} | template("new", "moved"))
     assert "the stack new has yet to apply" in project.wait_for("old", state="held")["message"]
     assert cluster.get(f"{maps}/moved")
+
+
+def test_a_stack_that_is_held_does_not_write_back_what_has_moved(
+    project, repo, cluster, namespace, maps, start, tenant_at_another_url
+):
+    files = declared("old", "x") | declared("old", "y") | declared("old", "z")
+    start(files, old=cluster.kubeconfig(), new=tenant_at_another_url)
+    commit = repo.commit(MOVE | dict.fromkeys(files))
+    project.wait_for("new", state="synced", applied_revision=commit)
+    project.wait_for("old", state="held")
+    cluster.api("DELETE", f"{maps}/old")
+    until(lambda: cluster.get(f"{maps}/old"), "it repairs what is still its own")
+    writers = [
+        request["user"]["username"]
+        for request in cluster.agent_requests()
+        if request["verb"] == "patch" and "dryRun" not in request["requestURI"]
+        if request["requestURI"].startswith(f"{maps}/moved?")
+    ]
+    assert writers == ["agent", "tenant"]
