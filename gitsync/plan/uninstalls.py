@@ -145,7 +145,8 @@ class Uninstalls:
     async def _is_claimed(self, target_key: TargetKey) -> bool:
         request, (target, key) = self.request, target_key
         claims = await self.claims_cache.claims(request.ownership_state, target, request.access)
-        return bool(claims.others(key, request.stack.name))
+        takers = self.inventory_diff.takers_elsewhere.get(target_key)
+        return bool(takers or claims.others(key, request.stack.name))
 
 
 def _takes_over(declared: Declared, installed: InstalledRelease) -> bool:

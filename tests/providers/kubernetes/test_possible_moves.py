@@ -203,3 +203,25 @@ def test_a_stack_that_is_held_does_not_write_back_what_has_moved(
         if request["requestURI"].startswith(f"{maps}/moved?")
     ]
     assert writers == ["agent", "tenant"]
+
+
+def test_a_release_that_moves_in_part_runs_no_delete_hook(
+    project, repo, cluster, maps, start, tenant_at_another_url
+):
+    hook = config_map("farewell")
+    hook["metadata"]["annotations"] = {"helm.sh/hook": "pre-delete"}
+    release = template("old", "main") | template("old", "extra")
+    release |= chart("old") | {"old/templates/hook.yaml": json.dumps(hook)}
+    start(release, old=cluster.kubeconfig(), new=tenant_at_another_url)
+    uid = cluster.get(f"{maps}/main")["metadata"]["uid"]
+    for name in ("old", "new"):
+        project.run("pause", name, "--reason", "to read the plan")
+    commit = repo.commit(dict.fromkeys(release) | declared("new", "main"))
+    assert "/main is moving to another stack" in project.run("plan", "old", code=None).out
+    project.run("resume", "old")
+    project.wait_for("old", state="synced", applied_revision=commit)
+    project.run("resume", "new")
+    project.wait_for("new", state="synced", applied_revision=commit)
+    project.run("sync")
+    assert cluster.get(f"{maps}/main")["metadata"]["uid"] == uid
+    assert [cluster.get(f"{maps}/{name}") for name in ("extra", "farewell")] == [None, None]
