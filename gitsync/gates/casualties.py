@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from gitsync.model.change import Change
-from gitsync.model.plan import ALSO_DELETES, Ruling, Verdict, some_of
+from gitsync.model.plan import ALSO_DELETES, Ruling, TargetKey, Verdict, some_of
 from gitsync.plan.claims import Claims
 from gitsync.plan.planner import Planner, PlanRequest, Schedule
+from gitsync.plan.possible_moves import rows_elsewhere
 from gitsync.status.cache import StatusCache
 
 
@@ -30,7 +31,7 @@ class CasualtyGate:
             request.access,
             needed={owner.stack for owner in owners.values()},
         )
-        takers = schedule.inventory_diff.takers_elsewhere
+        takers = await self._marked_elsewhere(change) | schedule.inventory_diff.takers_elsewhere
         reasons, wake_on = [], set()
         for taken in casualties:
             owner, keepers = owners.get((place, taken.key)), claims.declaring.get(taken.key)
@@ -52,6 +53,16 @@ class CasualtyGate:
         )
         verdict = Verdict(Ruling.DENY, "casualties", reason, wake_on=frozenset(wake_on))
         return [verdict] if reasons else []
+
+    async def _marked_elsewhere(self, change: Change) -> dict[TargetKey, list[str]]:
+        """The casualties that a stack owns through a target not known to be this cluster."""
+        marks = {c.key: c.stack for c in (*change.takes, *change.dependents) if c.stack}
+        rows = await rows_elsewhere(self.planner.targets, self.planner.store, change.target, marks)
+        return {
+            (change.target, row.record.key): [row.stack]
+            for row in rows
+            if row.stack == marks[row.record.key] and not self._is_environment(row.stack)
+        }
 
     def _is_environment(self, name: str) -> bool:
         """What a preview has is temporary, whatever its pull request has marked as protected."""

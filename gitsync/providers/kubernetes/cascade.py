@@ -108,7 +108,11 @@ class Cascades:
             (takes if is_lost else dependents)[casualty.key] = casualty
         return CascadeImpact(
             tuple(takes[key] for key in sorted(takes)),
-            tuple(Casualty(c.key, c.ref) for key, c in dependents.items() if key not in takes),
+            tuple(
+                Casualty(c.key, c.ref, stack=c.stack)
+                for key, c in dependents.items()
+                if key not in takes
+            ),
             tuple(sorted(set(unlisted))),
         )
 

@@ -225,3 +225,20 @@ def test_a_release_that_moves_in_part_runs_no_delete_hook(
     project.run("sync")
     assert cluster.get(f"{maps}/main")["metadata"]["uid"] == uid
     assert [cluster.get(f"{maps}/{name}") for name in ("extra", "farewell")] == [None, None]
+
+
+def test_a_namespace_does_not_take_along_what_has_moved(
+    project, repo, cluster, namespace, start, tenant_at_another_url
+):
+    space = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+    start(
+        {"old/space.json": json.dumps(space)}, old=cluster.kubeconfig(), new=tenant_at_another_url
+    )
+    commit = repo.commit(MOVE)
+    project.wait_for("new", state="synced", applied_revision=commit)
+    project.run("sync")
+    repo.commit({"old/space.json": None, "old/old.json": None})
+    project.run("sync", code=None)
+    refused = project.status("old")
+    assert refused["state"] == "failed"
+    assert f"ConfigMap/{namespace}/moved (of the stack new)" in refused["message"]
