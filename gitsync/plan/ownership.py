@@ -80,6 +80,7 @@ class Ownership:
     is_stuck: Callable[[str], bool]  # Whether a stack cannot apply what it wants.
     is_paused: Callable[[str], bool]
     is_left_alone: Callable[[str], bool]  # Whether a stack keeps all that it owns.
+    is_stateless: bool
 
     async def settle_arrivals(
         self, declaration: Declaration, inventory_diff: InventoryDiff
@@ -126,6 +127,7 @@ class Ownership:
         taken = [leaving.pop(target_key) for target_key in possible_moves.taken]
         inventory_diff.wake_on.update(possible_moves.wake_on)
         inventory_diff.takers_elsewhere = possible_moves.takers
+        inventory_diff.notes += possible_moves.notes
         handed: dict[str, list[InventoryEntry]] = {}
         kept: list[InventoryEntry] = []
         for target_key, row in leaving.items():
@@ -176,7 +178,13 @@ class Ownership:
     ) -> PossibleMoves:
         me = self.stack.name
         moves = PossibleMoves(
-            me, self.desired_state, self.access, self.targets, self.claims_cache, self.store
+            me,
+            self.desired_state,
+            self.access,
+            self.targets,
+            self.claims_cache,
+            self.store,
+            self.is_stateless,
         )
         deleted: dict[str, list[Record]] = {}
         for (target, key), row in leaving.items():

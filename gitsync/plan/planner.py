@@ -157,6 +157,7 @@ class Planner:
             request.is_stuck,
             request.is_paused,
             self.is_left_alone,
+            request.is_stateless,
         )
         if request.is_repair:
             declaration = await self._to_repair(request, declaration, inventory_diff, places)

@@ -30,12 +30,14 @@ class PossibleMoves:
     targets: Targets
     claims_cache: ClaimsCache
     store: Stacks
+    is_stateless: bool  # Then nothing tells what the other stacks have applied.
     # By target. All its deletions wait, as a Namespace or an owner would take the resource along.
     waits: dict[str, Wait] = field(default_factory=dict)
     # The stacks that declare this very object, through another target.
     takers: dict[TargetKey, list[str]] = field(default_factory=dict)
     taken: set[TargetKey] = field(default_factory=set)  # Those that such a stack has applied.
     wake_on: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
 
     async def add(self, target: str, deleted: Sequence[Record]) -> None:
         """Compares what would be deleted from `target` with the claims on other targets."""
@@ -83,14 +85,21 @@ class PossibleMoves:
                     self.taken.add((target, record.key))
         if unapplied and sight is Sight.UNKNOWN:
             sight = await self.targets.look_through(other, target, unapplied[0][0])
+        awaited: dict[str, list[Record]] = {}
         for record, stack in unapplied if sight is not Sight.ELSEWHERE else ():
             if sight is Sight.SAME:
                 self.takers.setdefault((target, record.key), []).append(stack)
             elif self.desired_state.stacks[stack].stack.settings.mode == "apply":
-                reason = (
-                    f"the stack {stack} has yet to apply {record.ref}, "
-                    f"and its target {other} may be the same place as {target}"
+                awaited.setdefault(stack, []).append(record)
+        doubt = f"its target {other} may be the same place as {target}"
+        for stack, records in awaited.items():
+            if self.is_stateless:
+                self.notes.append(
+                    f"the stack {stack} declares {some_of(record.ref for record in records)}, "
+                    f"and {doubt}: unless it has applied that, the deletions wait"
                 )
+            else:
+                reason = f"the stack {stack} has yet to apply {records[0].ref}, and {doubt}"
                 self._wait(target, Wait(reason, is_move=False), [stack])
 
     def _wait_for_unknown(self, target: str, found: Sequence[Claims], sight: Sight) -> None:

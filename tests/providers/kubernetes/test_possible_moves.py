@@ -1,6 +1,7 @@
 """Moves between two targets that are one cluster, though gitsync cannot know that beforehand."""
 
 import json
+import shutil
 
 import pytest
 
@@ -242,3 +243,17 @@ def test_a_namespace_does_not_take_along_what_has_moved(
     refused = project.status("old")
     assert refused["state"] == "failed"
     assert f"ConfigMap/{namespace}/moved (of the stack new)" in refused["message"]
+
+
+def test_a_plan_with_no_state_presumes_no_move_to_a_target_that_it_cannot_reach(
+    project, repo, cluster, namespace, start, tmp_path
+):
+    wrong = cluster.kubeconfig().read_text().replace("agent-token", "mistyped")
+    (kubeconfig := tmp_path / "new").write_text(wrong)
+    agent = start(declared("new", "moved"), old=cluster.kubeconfig(), new=kubeconfig)
+    project.processes.kill(agent)
+    shutil.rmtree(project.folder / ".gitsync")
+    repo.commit({"old/moved.json": None})
+    planned = project.run("plan", "old", "--json", code=None).stacks["old"]
+    assert (planned["state"], planned["changes"][0]["action"]) == ("pending", "delete")
+    assert "the stack new declares" in planned["notes"][0]
