@@ -16,7 +16,7 @@ from gitsync.model.plan import TargetKey, Wait, some_of
 from gitsync.model.provider import Access, Record
 from gitsync.model.state import InventoryEntry
 from gitsync.plan.claims import Claims, ClaimsCache
-from gitsync.plan.targets import Sight, Targets
+from gitsync.plan.targets import ProbeResult, Targets
 from gitsync.store.stacks import Stacks
 
 
@@ -44,33 +44,38 @@ class PossibleMoves:
         located, unreached = await self.targets.possibly_same_place(target)
         others = sorted(located | unreached)
         surveys = (self._survey(target, other, deleted[0], other in located) for other in others)
-        for other, (sight, found) in zip(others, await asyncio.gather(*surveys), strict=True):
+        for other, (probed, found) in zip(others, await asyncio.gather(*surveys), strict=True):
             for claims in found:
-                await self._compare(target, other, deleted, claims, sight)
+                await self._compare(target, other, deleted, claims, probed)
             if found:
-                self._wait_for_unknown(target, found, sight)
+                self._wait_for_unknown(target, found, probed)
 
     async def _survey(
         self, target: str, other: str, sample: Record, is_located: bool
-    ) -> tuple[Sight, list[Claims]]:
+    ) -> tuple[ProbeResult, list[Claims]]:
         """The claims on `other`. What cannot be rendered with its cluster is rendered without."""
         claims_on, state = self.claims_cache.claims_on, self.desired_state
-        sight, found = Sight.SILENT, []
+        probed, found = ProbeResult.UNREACHABLE, []
         if is_located:
             claims = await claims_on(state, other, self.access, is_hurried=True)
             if not claims.unknown:
-                return Sight.UNKNOWN, [claims]
-            sight = await self.targets.look_through(other, target, sample)
-            if sight is Sight.ELSEWHERE:
-                return sight, []
-            if sight is not Sight.SILENT:
+                return ProbeResult.UNKNOWN, [claims]
+            probed = await self.targets.probe(other, target, sample)
+            if probed is ProbeResult.DIFFERENT:
+                return probed, []
+            if probed is not ProbeResult.UNREACHABLE:
                 found.append(await claims_on(state, other, self.access))
         if not found or found[0].broken:
             found.append(await claims_on(state, other, Access.OFFLINE, self.access))
-        return sight, found
+        return probed, found
 
     async def _compare(
-        self, target: str, other: str, deleted: Sequence[Record], claims: Claims, sight: Sight
+        self,
+        target: str,
+        other: str,
+        deleted: Sequence[Record],
+        claims: Claims,
+        probed: ProbeResult,
     ) -> None:
         applied: dict[str, Mapping[Key, Record]] = {}
         unapplied: list[tuple[Record, str]] = []
@@ -83,11 +88,11 @@ class PossibleMoves:
                 elif self.targets.is_same_object(target, record, theirs):
                     self.takers.setdefault((target, record.key), []).append(stack)
                     self.taken.add((target, record.key))
-        if unapplied and sight is Sight.UNKNOWN:
-            sight = await self.targets.look_through(other, target, unapplied[0][0])
+        if unapplied and probed is ProbeResult.UNKNOWN:
+            probed = await self.targets.probe(other, target, unapplied[0][0])
         awaited: dict[str, list[Record]] = {}
-        for record, stack in unapplied if sight is not Sight.ELSEWHERE else ():
-            if sight is Sight.SAME:
+        for record, stack in unapplied if probed is not ProbeResult.DIFFERENT else ():
+            if probed is ProbeResult.SAME:
                 self.takers.setdefault((target, record.key), []).append(stack)
             elif self.desired_state.stacks[stack].stack.settings.mode == "apply":
                 awaited.setdefault(stack, []).append(record)
@@ -102,10 +107,10 @@ class PossibleMoves:
                 reason = f"the stack {stack} has yet to apply {records[0].ref}, and {doubt}"
                 self._wait(target, Wait(reason, is_move=False), [stack])
 
-    def _wait_for_unknown(self, target: str, found: Sequence[Claims], sight: Sight) -> None:
+    def _wait_for_unknown(self, target: str, found: Sequence[Claims], probed: ProbeResult) -> None:
         """A broken stack counts only on the same cluster, or it would hold a whole fleet."""
         broken = [name for name in found[0].broken if name != self.stack]
-        if broken and sight is Sight.SAME:
+        if broken and probed is ProbeResult.SAME:
             reason = f"{some_of(broken)} fails to render, and may be where it moved to"
             self._wait(target, Wait(reason, is_move=False), broken)
         if rendering := sorted({n for claims in found for n in claims.rendering} - {self.stack}):
@@ -147,7 +152,7 @@ async def taken_elsewhere(
     taken = set()
     for target in {target for target, _ in owned}:
         ours = {key: row.record for (at, key), row in owned.items() if at == target}
-        sights: dict[str, Sight] = {}
+        probed: dict[str, ProbeResult] = {}
         for row in await rows_elsewhere(targets, store, target, ours):
             record = ours[row.record.key]
             if row.stack == stack or row.target not in targets.providers:
@@ -155,9 +160,9 @@ async def taken_elsewhere(
             if row.record.confirmed:
                 is_same = targets.is_same_object(target, record, row.record)
             else:
-                if row.target not in sights:
-                    sights[row.target] = await targets.look_through(row.target, target, record)
-                is_same = sights[row.target] is Sight.SAME
+                if row.target not in probed:
+                    probed[row.target] = await targets.probe(row.target, target, record)
+                is_same = probed[row.target] is ProbeResult.SAME
             if is_same:
                 taken.add((target, record.key))
     return taken

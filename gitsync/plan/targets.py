@@ -16,16 +16,16 @@ from gitsync.model.wording import did_you_mean
 from gitsync.system.slots import SLOW_SECONDS, remote_call
 
 _LOCATE_SECONDS = 5
-_LOOK_SECONDS = 2
+_PROBE_SECONDS = 2
 
 
-class Sight(Enum):
+class ProbeResult(Enum):
     """What is learnt of a target by asking it for another target's object."""
 
     SAME = auto()  # It has that very object, so the two are one place.
-    ELSEWHERE = auto()
+    DIFFERENT = auto()
     UNKNOWN = auto()  # Its user may not read the object, or the object is gone.
-    SILENT = auto()  # It does not answer.
+    UNREACHABLE = auto()
 
 
 class _Attempt(NamedTuple):
@@ -47,7 +47,7 @@ class Targets:
         self._other_names: Mapping[str, Collection[str]] = {}
         self._has_moved = False  # Some target has, since the names were paired.
         self._locating: dict[str, _Attempt] = {}
-        self._silent: set[str] = set()  # When last asked for another target's object.
+        self._unreachable: set[str] = set()  # At their last probe.
         for provider in providers.values():
             if isinstance(provider, TakesHealthRules):
                 provider.use_health_rules(health_rules)
@@ -105,29 +105,29 @@ class Targets:
         provider = self[name]
         return isinstance(provider, HasFallbackPlace) and provider.is_same_object(ours, theirs)
 
-    async def look_through(self, other: str, name: str, record: Record) -> Sight:
-        """Asks `other` for an object of `name`. If it was silent last time, it gets less time."""
+    async def probe(self, other: str, name: str, record: Record) -> ProbeResult:
+        """Asks `other` for an object of `name`. One that was unreachable gets less time."""
         own, theirs = self[name], self[other]
         if not (isinstance(own, HasFallbackPlace) and isinstance(theirs, HasFallbackPlace)):
-            return Sight.UNKNOWN
-        patience = SLOW_SECONDS if other in self._silent else _LOOK_SECONDS
+            return ProbeResult.UNKNOWN
+        patience = SLOW_SECONDS if other in self._unreachable else _PROBE_SECONDS
         try:
             with remote_call():
                 async with asyncio.timeout(patience):
                     is_there = await theirs.has_object(record)
         except (TemporaryError, TimeoutError):
-            self._silent.add(other)
-            return Sight.SILENT
+            self._unreachable.add(other)
+            return ProbeResult.UNREACHABLE
         except GitsyncError:
-            self._silent.discard(other)
-            return Sight.UNKNOWN
-        self._silent.discard(other)
+            self._unreachable.discard(other)
+            return ProbeResult.UNKNOWN
+        self._unreachable.discard(other)
         if is_there:
-            return Sight.SAME
+            return ProbeResult.SAME
         with contextlib.suppress(GitsyncError):
             if await own.has_object(record):
-                return Sight.ELSEWHERE
-        return Sight.UNKNOWN
+                return ProbeResult.DIFFERENT
+        return ProbeResult.UNKNOWN
 
     def _is_by_address(self, name: str) -> bool:
         """Whether its user may not read the place's identity."""
