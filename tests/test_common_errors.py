@@ -156,6 +156,14 @@ def test_kubernetes(kube, repo, cluster, namespace):
     kube.configure(targets={"cluster": {"type": "kubernetes"}})
     alone = {"PATH": os.environ["PATH"], "HOME": str(kube.folder)}
     results.append(kube.run("plan", "apps/immutable", env=alone, code=1))
+    targets = {"cluster": kubeconfig, "refusing": elsewhere}
+    kube.configure(
+        targets={n: {"type": "kubernetes", "kubeconfig": str(k)} for n, k in targets.items()},
+        stacks=kube.settings["stacks"]
+        | {"taker": {"path": "taker", "target": "refusing", "namespace": namespace}},
+    )
+    repo.commit({"apps": None, "taker/a.json": sealed("1")})
+    results.append(kube.run("sync", "apps/immutable", code=3))
     assert_printed("Kubernetes", results)
 
 

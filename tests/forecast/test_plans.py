@@ -129,6 +129,7 @@ def test_a_held_plan_and_a_scoped_token(kube, repo, cluster, namespace):
     """A token for one stack learns of its own namespace, and not what else is there by name."""
     elsewhere = cluster.new_namespace()
     kube.settings["stacks"]["apps"]["approval"] = "manual"
+    kube.settings["repositories"]["infra"]["branch"] = "main"  # A checkout moves the default one.
     token = {"name": "team", "token": "dummy-token", "role": "operator", "stacks": ["apps/a"]}
     kube.configure(tokens=[token])
     pulls = {"imagePullSecrets": [{"name": "registry"}]}
