@@ -82,6 +82,7 @@ class Site:
             )
 
         await eventually(is_settled, "every stack has seen the commit")
+        await self.app.state.observability.events.flush()  # They are stored a moment later.
 
     def status(self, name):
         return self.engine.status_cache.status(f"apps/{name}")
