@@ -220,6 +220,11 @@ class RenderCache:
             return ()
         return (await self._result(desired, access)).files_found
 
+    def files_seen(self, desired: DesiredStack) -> set[str]:
+        """The files that its last renders came upon, failed ones too. It starts no render."""
+        entries = (self._entries.get((desired.stack.name, access, False)) for access in Access)
+        return {path for kept in entries if kept for path in kept.files_found}
+
     def last_inputs(self, desired: DesiredStack) -> tuple[set[str], set[str]]:
         """The paths that the agent's last render depended on, and the files that it read.
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -17,12 +18,14 @@ from gitsync.model.provider import Access, HasPrerequisites
 from gitsync.plan.declarations import Declarations
 from gitsync.plan.declared import Declared
 from gitsync.plan.targets import Targets
-from gitsync.system.slots import SLOW_SECONDS, remote_call
+from gitsync.render.walk import StackFolder
+from gitsync.system.slots import SLOW_SECONDS, in_thread, remote_call
 from gitsync.system.tasks import cancel_all
 
 _LOOKS_A_SECOND = 10_000  # At renders, for whether they are slow, by all passes together.
 _RETRY_SECONDS = 1.0
 _PATIENCE_SECONDS = 10.0  # A pass stops waiting for renders once none has ended for this long.
+_WORD = re.compile(rb"[\w-]+")
 
 Claim = tuple[str, Declared]
 
@@ -104,6 +107,14 @@ class ClaimsCache:
         needed = () if is_hurried or (asker or access) is Access.APPLY else None
         patience = SLOW_SECONDS if is_hurried else None
         return await self._collect(desired_state, frozenset([target]), access, needed, patience)
+
+    async def may_declare(self, broken: DesiredStack, names: Collection[str]) -> bool:
+        """For a stack that fails to render: whether one of these names is in one of its files."""
+        if broken.snapshot is None or broken.missing:
+            return False
+        settings = broken.stack.settings
+        folder = StackFolder(broken.snapshot, settings.path, settings.exclude)
+        return await in_thread(_mentions, folder, self._renders.files_seen(broken), names)
 
     async def close(self) -> None:
         await cancel_all(self._running)
@@ -229,3 +240,20 @@ class ClaimsCache:
                 supplier = providers.get(declared.target)
                 if supplier and (need := supplier.supplies(declared.resource)):
                     survey.supplies[need] = declared
+
+
+def _mentions(folder: StackFolder, others: set[str], names: Collection[str]) -> bool:
+    """Whether a file of the folder, or one of the `others`, has all the words of some name."""
+    wanted = [set(_WORD.findall(name.encode())) for name in names]
+    snapshot = folder.snapshot
+    try:
+        paths = {path for path, _ in folder.files(hidden_folders=False)}
+        paths |= {path for path in others if (entry := snapshot.find(path)) and not entry.is_folder}
+        for path in paths:
+            # Without their zero bytes, UTF-16 and UTF-32 spell names as ASCII does.
+            words = set(_WORD.findall(snapshot.read(path).replace(b"\0", b"")))
+            if any(name <= words for name in wanted):
+                return True
+    except GitsyncError:
+        return True  # What cannot be read may hold anything.
+    return False

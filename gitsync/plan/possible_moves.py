@@ -48,7 +48,7 @@ class PossibleMoves:
             for claims in found:
                 await self._compare(target, other, deleted, claims, probed)
             if found:
-                self._wait_for_unknown(target, found, probed)
+                await self._wait_for_unknown(target, other, deleted, found, probed)
 
     async def _survey(
         self, target: str, other: str, sample: Record, is_located: bool
@@ -94,7 +94,7 @@ class PossibleMoves:
         for record, stack in unapplied if probed is not ProbeResult.DIFFERENT else ():
             if probed is ProbeResult.SAME:
                 self.takers.setdefault((target, record.key), []).append(stack)
-            elif self.desired_state.stacks[stack].stack.settings.mode == "apply":
+            else:
                 awaited.setdefault(stack, []).append(record)
         doubt = f"its target {other} may be the same place as {target}"
         for stack, records in awaited.items():
@@ -104,18 +104,47 @@ class PossibleMoves:
                     f"and {doubt}: unless it has applied that, the deletions wait"
                 )
             else:
-                reason = f"the stack {stack} has yet to apply {records[0].ref}, and {doubt}"
+                observes = self.desired_state.stacks[stack].stack.settings.mode == "observe"
+                verb = "declares" if observes else "has yet to apply"
+                reason = f"the stack {stack} {verb} {records[0].ref}, and {doubt}"
                 self._wait(target, Wait(reason, is_move=False), [stack])
 
-    def _wait_for_unknown(self, target: str, found: Sequence[Claims], probed: ProbeResult) -> None:
-        """A broken stack counts only on the same cluster, or it would hold a whole fleet."""
+    async def _wait_for_unknown(
+        self,
+        target: str,
+        other: str,
+        deleted: Sequence[Record],
+        found: Sequence[Claims],
+        probed: ProbeResult,
+    ) -> None:
+        """Waits for the stacks of which nobody knows what they declare.
+
+        Unless it is known to be on the same cluster, a broken stack counts only if its files name
+        a deleted object. Otherwise it would hold the deletions of a whole fleet.
+        """
         broken = [name for name in found[0].broken if name != self.stack]
-        if broken and probed is ProbeResult.SAME:
+        if probed is not ProbeResult.SAME:
+            broken = [name for name in broken if await self._may_take(name, target, other, deleted)]
+        if broken:
             reason = f"{some_of(broken)} fails to render, and may be where it moved to"
             self._wait(target, Wait(reason, is_move=False), broken)
         if rendering := sorted({n for claims in found for n in claims.rendering} - {self.stack}):
             reason = f"{some_of(rendering)} is still rendering, and may be where it moved to"
             self._wait(target, Wait(reason, is_move=False, is_brief=True), rendering)
+
+    async def _may_take(
+        self, broken: str, target: str, other: str, deleted: Sequence[Record]
+    ) -> bool:
+        """Whether its files name a deleted object, of which it has not applied a namesake."""
+        applied = await self._applied_by(broken, other)
+        names = {
+            record.ref.name
+            for record in deleted
+            if (theirs := applied.get(record.key)) is None
+            or self.targets.is_same_object(target, record, theirs)
+        }
+        desired = self.desired_state.stacks[broken]
+        return bool(names) and await self.claims_cache.may_declare(desired, names)
 
     def _wait(self, target: str, wait: Wait, stacks: Sequence[str]) -> None:
         if target not in self.waits or (self.waits[target].is_brief and not wait.is_brief):

@@ -121,6 +121,21 @@ def test_two_clusters_that_are_known_only_by_their_urls_delete_apart(
     assert cluster.get(f"{maps}/old") is None  # Though `new` has yet to apply its own.
 
 
+def test_a_broken_stack_with_a_namesake_on_a_cluster_that_is_down_holds_nothing(
+    project, repo, cluster, namespace, maps, start, processes, tmp_path
+):
+    second = Cluster(processes)
+    second.api("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
+    grant(second, namespace, "tenant", "configmaps")
+    with Relay(second.port) as relay:
+        kubeconfig = through(relay, second, tmp_path / "new")
+        start(declared("new", "moved"), old=cluster.kubeconfig(), new=kubeconfig)
+        project.wait_for("new", state="synced")
+    commit = repo.commit({"old/moved.json": None, "new/typo.yaml": "a: ["})
+    project.wait_for("old", state="synced", applied_revision=commit)
+    assert [each.api("GET", f"{maps}/moved")[0] for each in (cluster, second)] == [404, 200]
+
+
 def test_a_new_target_whose_token_is_wrong_at_first(project, repo, cluster, maps, start, tmp_path):
     right = cluster.kubeconfig().read_text()
     (kubeconfig := tmp_path / "new").write_text(right.replace("agent-token", "mistyped"))
@@ -133,6 +148,45 @@ def test_a_new_target_whose_token_is_wrong_at_first(project, repo, cluster, maps
         project.wait_for(name, state="synced", applied_revision=commit)
     live = cluster.get(f"{maps}/moved")
     assert (live["metadata"]["uid"], live["data"]) == (uid, {"a": "2"})
+
+
+TYPO = {"new/a-typo.yaml": "a: ["}
+BASE = {
+    "new/kustomization.yaml": "resources: [../base]",
+    "base/kustomization.yaml": "resources: [moved.json, missing.json]",
+}
+IN_UTF_16 = {"new/moved.json": MOVE["new/moved.json"].encode("utf-16")}
+
+
+@pytest.mark.parametrize(
+    ("settings", "files", "reason"),
+    [
+        ({"mode": "observe"}, MOVE, "the stack new declares ConfigMap/"),
+        ({}, MOVE | TYPO, "new fails to render"),
+        ({}, IN_UTF_16 | TYPO, "new fails to render"),
+        ({}, declared("base", "moved") | BASE, "new fails to render"),
+    ],
+    ids=["observes", "broken", "broken, in UTF-16", "broken base"],
+)
+@pytest.mark.parametrize("target", ["refused", "forbidden"])
+def test_neither_the_new_target_nor_its_stack_can_tell(
+    project, repo, cluster, maps, start, relay, tmp_path, target, settings, files, reason
+):
+    kubeconfig = through(relay, cluster, tmp_path / "new")  # Its user has no rights.
+    if target == "refused":
+        kubeconfig.write_text(kubeconfig.read_text().replace("tenant-token", "mistyped"))
+    start(declared("old", "new-2"), settings, old=cluster.kubeconfig(), new=kubeconfig)
+    uid = cluster.get(f"{maps}/moved")["metadata"]["uid"]
+    commit = repo.commit({"old/new-2.json": None} | TYPO)
+    project.wait_for("old", state="synced", applied_revision=commit)
+    assert cluster.get(f"{maps}/new-2") is None  # No file of the broken stack names it.
+    repo.commit(dict.fromkeys(TYPO) | {"old/moved.json": None} | files)
+    held = project.wait_for("old", state="held")
+    assert reason in held["message"]
+    assert cluster.get(f"{maps}/moved")["metadata"]["uid"] == uid
+    project.run("approve", "old", held["digest"])
+    project.wait_for("old", state="synced")
+    assert cluster.get(f"{maps}/moved") is None
 
 
 def test_the_new_stack_depends_on_the_old_one(
